@@ -1,0 +1,1 @@
+"""What runs the stages: threads in this process, or Spark."""

@@ -1,0 +1,1 @@
+"""The jobs: read, compute, publish."""

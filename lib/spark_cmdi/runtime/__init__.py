@@ -1,0 +1,1 @@
+"""The platform under a job: Java, jars, the Spark session and Hadoop file systems."""

@@ -1,0 +1,201 @@
+"""Every option, declared once: its default, its range and its help. The command line and TOML keys follow from it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from spark_cmdi.errors import InputError
+
+METRICS = (
+    "euclidean", "manhattan", "minkowski", "chebyshev", "canberra",
+    "mahalanobis", "angular", "cosine", "pearson", "hamming",
+)  # fmt: skip
+KERNELS = ("adaptive", "gaussian", "inverse", "unit")
+LEVELS = ("auto", "mdl", "cells", "components")
+LIBRARY_PRIORS = ("kmeans", "dbscan", "infomap")
+FORMATS = ("parquet", "orc", "csv", "tsv", "json", "geojson", "delta", "iceberg", "table", "snap", "mtx")
+
+
+def option(default: Any, kind: type, metavar: str, text: str, **limits: Any) -> Any:
+    """A field. `limits` may hold `choices`, `least`, `above`, `most`, and `repeat` for an option given many times."""
+    return field(default=default, metadata={"kind": kind, "metavar": metavar, "help": text, **limits})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _convert(name: str, value: Any, spec: Mapping[str, Any]) -> Any:
+    """`value` as its declared type, whether it came from the command line, TOML or Python."""
+    kind = spec["kind"]
+    if kind is tuple and isinstance(value, dict):
+        return tuple(f"{key}={item}" for key, item in value.items())
+    if kind is tuple and isinstance(value, str):
+        return (value,) if spec.get("repeat") else tuple(value.split(","))
+    try:
+        converted = tuple(map(str, value)) if kind is tuple else kind(value)
+        truthful = kind is str or (kind is bool) == isinstance(value, bool)
+        if truthful and (kind is not int or isinstance(value, str) or converted == value):
+            return converted
+    except (TypeError, ValueError, OverflowError):
+        pass
+    wanted = {int: "a whole number", float: "a number", bool: "true or false", tuple: "a list of names"}[kind]
+    raise InputError(f"{flag(name)} is {value!r}; give {wanted}.")
+
+
+def _check(name: str, value: Any, spec: Mapping[str, Any]) -> None:
+    rules = (
+        ("choices" in spec and value not in spec["choices"], f"one of {', '.join(spec.get('choices', ()))}"),
+        (isinstance(value, float) and not math.isfinite(value), "a finite number"),
+        ("least" in spec and value < spec["least"], f"at least {spec.get('least')}"),
+        ("above" in spec and value <= spec["above"], f"more than {spec.get('above')}"),
+        ("most" in spec and value > spec["most"], f"at most {spec.get('most')}"),
+    )
+    for broken, wanted in rules:
+        if broken:
+            raise InputError(f"{flag(name)} is {value!r}; give {wanted}.")
+
+
+@dataclass(frozen=True)
+class Options:
+    """A group of options, converted and checked when it is made. Its docstring's first line heads it in `--help`."""
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = getattr(self, item.name)
+            if value is None:
+                value = item.default
+            else:
+                value = _convert(item.name, value, item.metadata)
+                _check(item.name, value, item.metadata)
+            object.__setattr__(self, item.name, value)
+        self.check()
+
+    def check(self) -> None:
+        """Refuse combinations that make no sense."""
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """The group made from those of `values` that belong to it."""
+        return cls(**{item.name: values[item.name] for item in fields(cls) if item.name in values})
+
+
+@dataclass(frozen=True)
+class Source(Options):
+    """Reading the input"""
+
+    format: str | None = option(None, str, "NAME", "found from the path unless given", choices=FORMATS)
+    where: str | None = option(None, str, "EXPR", "a Spark SQL filter on the input")
+    delimiter: str | None = option(None, str, "CHAR", "the separator of a text file")
+    decimal: str | None = option(None, str, "CHAR", "the decimal mark of numbers in text", choices=(".", ","))
+    encoding: str | None = option(None, str, "NAME", "the encoding of a text file, if not UTF-8")
+    skip_rows: int = option(0, int, "N", "lines above the header of a text file", least=0)
+
+
+@dataclass(frozen=True)
+class PointColumns(Options):
+    """Columns of the points"""
+
+    lat: str | None = option(None, str, "COL", "latitude in degrees; found by name unless given")
+    lon: str | None = option(None, str, "COL", "longitude in degrees")
+    features: tuple[str, ...] = option((), tuple, "A,B", "numeric columns, or one array or ML vector column")
+    id: str | None = option(None, str, "COL", "the id to copy to the labels")
+    keep: tuple[str, ...] = option((), tuple, "A,B", "more columns to copy; without --id or --keep, all are")
+    count: str | None = option(None, str, "COL", "each row stands for that many rows")
+    by: tuple[str, ...] = option((), tuple, "A,B", "cluster each group as if it were alone")
+    allow_zero: bool = option(False, bool, "", "take latitude 0, longitude 0 as a place, not as a failed fix")
+    max_invalid: float = option(0.5, float, "SHARE", "fail above this share of unusable rows", least=0, most=1)
+
+    def check(self) -> None:
+        if (self.lat is None) != (self.lon is None):
+            raise InputError("--lat and --lon go together; give both.")
+        if self.lat and self.features:
+            raise InputError("--features and --lat/--lon both say where the points are; give one of them.")
+
+
+@dataclass(frozen=True)
+class EdgeColumns(Options):
+    """Columns of the edge list"""
+
+    src: str | None = option(None, str, "COL", "one end of an edge (default: src)")
+    dst: str | None = option(None, str, "COL", "its other end (default: dst)")
+    weight: str | None = option(None, str, "COL", "its strength (default: weight, if present)")
+
+
+@dataclass(frozen=True)
+class Neighbours(Options):
+    """The neighbour graph"""
+
+    k: int | None = option(None, int, "N", "join a site to its N nearest (default: 10)", least=1, most=1000)
+    eps: float | None = option(None, float, "R", "join sites at most R apart; with --k, the N nearest of them", above=0)
+    metric: str = option("euclidean", str, "NAME", "the distance between features", choices=METRICS)
+    p: float | None = option(None, float, "P", "the power of the minkowski metric (default: 2)", least=1)
+    standardize: bool = option(False, bool, "", "rescale each feature to unit variance")
+    kernel: str = option("adaptive", str, "NAME", "turns distance into weight", choices=KERNELS)
+    sigma: float | None = option(None, float, "S", "the gaussian kernel's width (default: from the data)", above=0)
+    min_weight: float = option(0.0, float, "W", "drop lighter edges", least=0)
+    approximate: bool = option(False, bool, "", "search an index instead of all pairs, for many long vectors")
+
+    def check(self) -> None:
+        if self.p is not None and self.metric != "minkowski":
+            raise InputError("--p belongs to the minkowski metric; add --metric minkowski or drop --p.")
+        if self.sigma is not None and self.kernel != "gaussian":
+            raise InputError("--sigma belongs to the gaussian kernel; add --kernel gaussian or drop --sigma.")
+
+    @property
+    def nearest(self) -> int:
+        """How many neighbours a site chooses; 0 for all within `eps`."""
+        return self.k or (10 if self.eps is None else 0)
+
+
+@dataclass(frozen=True)
+class Blocking(Options):
+    """Blocks"""
+
+    block_size: int | None = option(None, int, "N", "sites per task (default: from the data)", least=2, most=2**24)
+    seed: int = option(0, int, "N", "the same data, settings and seed give the same labels", least=0, most=2**32 - 1)
+
+
+@dataclass(frozen=True)
+class Cells(Options):
+    """Cells"""
+
+    optimizer: str = option("refined", str, "NAME", "gdimaop only merges", choices=("refined", "gdimaop"))
+    prior: str | None = option(None, str, "X", "start from these labels, or from kmeans, dbscan or infomap")
+    max_size: int | None = option(None, int, "N", "the most rows in a cell or cluster", least=1)
+
+
+@dataclass(frozen=True)
+class Level(Options):
+    """Clusters"""
+
+    clusters: str = option("auto", str, "X", "auto, mdl, cells, components or a number")
+    min_size: int | None = option(None, int, "N", "the fewest rows in a cluster; smaller groups are noise", least=1)
+
+    def check(self) -> None:
+        if self.clusters not in LEVELS and not self.number:
+            raise InputError(f"--clusters is {self.clusters!r}; give {', '.join(LEVELS)} or a whole number above 0.")
+
+    @property
+    def number(self) -> int | None:
+        return int(self.clusters) if self.clusters.isdecimal() else None
+
+
+@dataclass(frozen=True)
+class Tables(Options):
+    """Tables for dashboards"""
+
+    table: str | None = option(None, str, "NAME", "also write NAME_labels, NAME_clusters and NAME_changes")
+    partition: str | None = option(None, str, "COL=VALUE", "the partition of those tables that this run replaces")
+
+
+@dataclass(frozen=True)
+class Platform(Options):
+    """Where it runs"""
+
+    master: str | None = option(None, str, "URL", "the Spark master (default: this machine)")
+    conf: tuple[str, ...] = option((), tuple, "K=V", "a Spark setting; may be repeated", repeat=True)
+    work_dir: str | None = option(None, str, "PATH", "scratch space that all executors reach (default: by the output)")
+    overwrite: bool = option(False, bool, "", "replace an earlier run")
+    verbose: bool = option(False, bool, "", "show Spark's own log")
