@@ -65,7 +65,7 @@ def code_length(labels: ArrayLike) -> float:
         sizes = np.unique(vector, return_counts=True)[1]
     except TypeError as error:
         raise InputError("The labels are of mixed types or missing; give all numbers or all text.") from error
-    return code_length_of_sizes(sizes)
+    return code_length_of_sizes(*np.unique(sizes, return_counts=True))
 
 
 def code_length_of_sizes(sizes: ArrayLike, counts: ArrayLike | None = None) -> float:
