@@ -1,0 +1,1 @@
+"""Two-part code lengths, in bits, for every level of a hierarchy."""

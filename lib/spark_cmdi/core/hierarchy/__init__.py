@@ -1,0 +1,1 @@
+"""The hierarchy above the cells, and the choice of clusters from it."""
