@@ -49,5 +49,8 @@ def jit(function: F) -> F:
 
 
 def inline(function: F) -> F:
-    """As `jit`, for a small function that belongs inside its callers' loops."""
-    return _compile(function, forceinline=True)
+    """As `jit`, for a small function that belongs inside its callers' loops.
+
+    It may neither allocate nor return arrays: it runs without reference counts, which would cost more than its work.
+    """
+    return _compile(function, forceinline=True, _nrt=False)

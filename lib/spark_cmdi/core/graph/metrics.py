@@ -1,0 +1,169 @@
+"""Distances. Each metric maps rows into a space where one of a few coordinate-wise norms ranks them exactly.
+
+A search compares *ranks*: the norm before its root is taken. `distance_of` turns a rank into the metric's distance.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spark_cmdi.core.jit import Array, inline, jit
+from spark_cmdi.errors import InputError
+from spark_cmdi.settings import Neighbours
+
+EARTH_RADIUS = 6_371_008.8
+SQUARES, SUM, POWER, LARGEST, CANBERRA, UNEQUAL, ARC, HALF_SQUARES = range(8)
+_FORMS = {
+    "euclidean": SQUARES, "mahalanobis": SQUARES, "manhattan": SUM, "minkowski": POWER, "chebyshev": LARGEST,
+    "canberra": CANBERRA, "hamming": UNEQUAL, "angular": ARC, "cosine": HALF_SQUARES, "pearson": HALF_SQUARES,
+}  # fmt: skip
+ON_THE_SPHERE = ("angular", "cosine", "pearson")
+
+
+class Metric(NamedTuple):
+    form: int
+    p: float = 2.0
+    scale: float = 1.0  # The sphere's radius for ARC, and one over the dimension for UNEQUAL.
+
+    @property
+    def euclidean(self) -> bool:
+        return self.form in (SQUARES, ARC, HALF_SQUARES)
+
+    def rank_of(self, distance: float | None) -> float:
+        """The greatest rank of a pair at most `distance` apart, with room for rounding."""
+        if distance is None:
+            return 1e300
+        reach = distance * (1 + 1e-9) / self.scale
+        if self.form == ARC:
+            return (2 * math.sin(reach / 2)) ** 2 if reach < math.pi else 5.0
+        if self.form in (SQUARES, POWER):
+            return min(reach, 1e300 ** (1 / self.p)) ** self.p
+        return 2 * reach if self.form == HALF_SQUARES else reach
+
+
+def metric_for(options: Neighbours, geo: bool, dimensions: int) -> Metric:
+    if geo:
+        if options.metric != "euclidean" or options.standardize:
+            raise InputError(
+                "Latitude and longitude are measured along great circles, so --metric and --standardize do not "
+                "apply. Drop them, or name the columns with --features."
+            )
+        return Metric(ARC, scale=EARTH_RADIUS)
+    form, p = _FORMS[options.metric], options.p or 2.0
+    if form == POWER and p in (1, 2):
+        return Metric(SUM if p == 1 else SQUARES)
+    return Metric(form, p, 1 / dimensions if form == UNEQUAL else 1.0)
+
+
+@inline
+def accumulate(metric: Metric, rank: float, a: float, b: float) -> float:
+    """`rank` with one more coordinate. The term never falls as b moves away from a, so boxes bound it."""
+    gap = abs(a - b)
+    if metric.form == SUM:
+        return rank + gap
+    if metric.form == POWER:
+        return rank + gap**metric.p
+    if metric.form == LARGEST:
+        return max(rank, gap)
+    if metric.form == CANBERRA:
+        return rank + gap / max(abs(a) + abs(b), 5e-324)
+    if metric.form == UNEQUAL:
+        return rank + (a != b)
+    return rank + gap * gap
+
+
+@inline
+def rank_between(metric: Metric, x: Array, i: int, y: Array, j: int) -> float:
+    rank = 0.0
+    if metric.form == SQUARES or metric.form >= ARC:
+        for a in range(x.shape[1]):
+            rank += (x[i, a] - y[j, a]) ** 2
+    else:
+        for a in range(x.shape[1]):
+            rank = accumulate(metric, rank, x[i, a], y[j, a])
+    return rank
+
+
+@inline
+def distance_of(metric: Metric, rank: float) -> float:
+    if metric.form == ARC:
+        chord = math.sqrt(rank)
+        # Two terms of the arcsine are exact to rounding for the short chords that nearly all neighbours have.
+        return metric.scale * (chord * (1 + rank * (1 / 24)) if rank < 1e-7 else 2 * math.asin(min(chord / 2, 1.0)))
+    if metric.form == SQUARES:
+        return math.sqrt(rank)
+    if metric.form == POWER:
+        return rank ** (1 / metric.p)
+    return rank / 2 if metric.form == HALF_SQUARES else rank * metric.scale
+
+
+@jit
+def list_ranks(metric: Metric, queries: Array, x: Array, starts: Array, found: Array) -> Array:
+    """The rank of each entry of neighbour lists, where query i found `x[found[starts[i]:starts[i + 1]]]`."""
+    ranks = np.empty(len(found))
+    for i in range(len(queries)):
+        for e in range(starts[i], starts[i + 1]):
+            ranks[e] = rank_between(metric, queries, i, x, found[e])
+    return ranks
+
+
+@jit
+def distances(metric: Metric, ranks: Array) -> Array:
+    result = np.empty(len(ranks))
+    for e in range(len(ranks)):
+        result[e] = distance_of(metric, ranks[e])
+    return result
+
+
+@jit
+def unit_vectors(degrees: Array) -> Array:
+    """(n, 2) latitudes and longitudes on the unit sphere. Each pole, and each point of the date line, is one vector."""
+    x = np.empty((len(degrees), 3))
+    for i in range(len(degrees)):
+        lat, lon = degrees[i, 0], degrees[i, 1]
+        ring = 0.0 if abs(lat) == 90 else math.cos(math.radians(lat))
+        angle = math.radians(lon - 360 if lon >= 180 else lon)
+        # Adding zero turns -0.0 into 0.0, so that equal positions have equal bits.
+        x[i, 0], x[i, 1] = ring * math.cos(angle) + 0.0, ring * math.sin(angle) + 0.0
+        x[i, 2] = math.sin(math.radians(lat)) + 0.0
+    return x
+
+
+def degrees_of(x: Array) -> Array:
+    """The (n, 2) latitudes and longitudes in the directions of vectors of any length."""
+    return np.degrees(np.column_stack([np.arctan2(x[:, 2], np.hypot(x[:, 0], x[:, 1])), np.arctan2(x[:, 1], x[:, 0])]))
+
+
+@jit
+def directions(x: Array, centred: bool) -> Array:
+    """Rows at unit length, after taking away their own mean if `centred`. A row without a direction becomes NaN.
+
+    Results are rounded to 2^-44, so that multiples of one row meet at one position.
+    """
+    result = np.empty_like(x)
+    n, d = x.shape
+    for i in range(n):
+        low = x[i].min() if centred else 0.0
+        span = max(abs(x[i].max() - low), abs(x[i].min() - low))
+        mean = length = 0.0
+        for a in range(d):
+            result[i, a] = (x[i, a] - low) / span
+            mean += result[i, a] / d * centred
+        for a in range(d):
+            length += (result[i, a] - mean) ** 2
+        for a in range(d):
+            result[i, a] = np.rint((result[i, a] - mean) / math.sqrt(length) * 2.0**44) / 2.0**44 + 0.0
+    return result
+
+
+@jit
+def project(x: Array, origin: Array, matrix: Array) -> Array:
+    """(x - origin) @ matrix. Unlike BLAS, it gives a row the same bits whatever rows come with it."""
+    result = np.zeros((len(x), matrix.shape[1]))
+    for i in range(len(x)):
+        for a in range(x.shape[1]):
+            value = x[i, a] - origin[a]
+            for b in range(matrix.shape[1]):
+                result[i, b] += value * matrix[a, b]
+    return result

@@ -1,0 +1,1 @@
+"""From a weighted graph to the partition of greatest decoding information."""
