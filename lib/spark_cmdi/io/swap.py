@@ -1,0 +1,72 @@
+"""Replaces the contents of an output with a finished draft, in steps that can be interrupted and repeated.
+
+The old `summary.json` leaves first and the new one arrives last, so a reader that finds the same summary before and
+after reading saw one whole run. No step relies on an atomic rename of a folder, which object stores lack.
+"""
+
+import json
+import os
+
+from spark_cmdi.runtime.files import Files
+
+SUMMARY = "summary.json"
+
+
+class Swap:
+    """The swap for one output. Its state lives in a hidden folder beside the output."""
+
+    def __init__(self, files: Files, output: str) -> None:
+        parent, _, name = output.rpartition("/")
+        self.files, self.output = files, output
+        self.home = f"{parent}/.{name}.cmdi"
+        self.drafts = f"{self.home}/drafts"
+        self._old = f"{self.home}/old"
+        self._plan = f"{self.home}/plan.json"  # Once this exists, the draft is whole and the swap will happen.
+        self._cleared = f"{self.home}/cleared"  # Once this exists, what the output holds is new.
+
+    @property
+    def pending(self) -> bool:
+        return self.files.exists(self._plan)
+
+    def begin(self, draft: str) -> None:
+        """Decide that the folder `draft`, one of `drafts`, replaces what the output holds now."""
+        leaving = [entry.name for entry in self.files.children(self.output)]
+        if leaving:
+            self._flush(draft)
+        plan = {"draft": draft.rpartition("/")[2], "leaving": sorted(leaving, key=lambda name: name != SUMMARY)}
+        self.files.write(f"{self._plan}.part", json.dumps(plan).encode())
+        self._flush(f"{self._plan}.part")
+        self.files.rename(f"{self._plan}.part", self._plan)
+
+    def finish(self) -> None:
+        """Carry out whatever remains of a swap that was begun, and remove old runs and abandoned drafts."""
+        if self.pending:
+            plan = json.loads(self.files.read(self._plan))
+            if not self.files.exists(self._cleared):
+                self._move(plan["leaving"], self.output, self._old)
+                self.files.write(self._cleared, b"")
+            draft = f"{self.drafts}/{plan['draft']}"
+            arriving = [entry.name for entry in self.files.children(draft)]
+            self._move(sorted(arriving, key=lambda name: name == SUMMARY), draft, self.output)
+            self.files.delete(self._plan)
+        for path in (self._cleared, self._old, self.drafts, f"{self._plan}.part"):
+            self.files.delete(path)
+
+    def _move(self, names: list[str], source: str, target: str) -> None:
+        """Move these children in order. One that is on both sides was being copied when a job died."""
+        self.files.mkdirs(target)
+        for name in names:
+            old, new = f"{source}/{name}", f"{target}/{name}"
+            if self.files.is_folder(old) and self.files.is_folder(new):
+                self._move([entry.name for entry in self.files.children(old)], old, new)
+                self.files.delete(old)
+            elif self.files.exists(old):
+                self.files.delete(new)
+                self.files.rename(old, new)
+
+    def _flush(self, path: str) -> None:
+        """Put local files on the disk, or a power cut could lose them after the old run has gone."""
+        if self.files.local(path):
+            for entry in self.files.walk(path):
+                with open(str(self.files.local(entry.path)), "rb") as file:
+                    os.fsync(file.fileno())

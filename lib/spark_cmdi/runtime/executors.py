@@ -1,0 +1,80 @@
+"""What executors must have before any work starts: the libraries, this package, and the job's folders.
+
+The probes are nested functions, which travel by value and so run where this package is missing.
+"""
+
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from py4j.protocol import Py4JJavaError
+
+from spark_cmdi.errors import InputError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+PACKAGE = Path(__file__).parents[1]
+LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scipy")
+_SHIP = "Make an archive with `cmdi pack FOLDER` and submit with the command that it prints."
+T = TypeVar("T")
+
+
+def is_local(master: str) -> bool:
+    return re.fullmatch(r"local(\[.*\])?", master) is not None
+
+
+def _everywhere(spark: "SparkSession", probe: Callable[[int], T]) -> set[T]:
+    """The answers from enough tasks to reach every executor that is up."""
+    tasks = 2 * spark.sparkContext.defaultParallelism
+    return set(spark.sparkContext.parallelize(range(tasks), tasks).map(probe).collect())
+
+
+def provide_code(spark: "SparkSession") -> None:
+    """Send this package to executors that lack it. Native libraries cannot be sent that way."""
+
+    def missing(_: int) -> tuple[str, ...]:
+        from importlib.util import find_spec
+
+        return tuple(name for name in (*LIBRARIES, "spark_cmdi") if find_spec(name) is None)
+
+    try:
+        names = {name for answer in _everywhere(spark, missing) for name in answer}
+    except Py4JJavaError as error:
+        if cause := re.search(r"Cannot run program.*|Python in worker has different version.*", str(error)):
+            raise InputError(f"The executors' Python is unusable: {cause[0].rstrip('.')}. {_SHIP}") from None
+        raise
+    if libraries := sorted(names - {"spark_cmdi"}):
+        raise InputError(f"The executors' Python lacks {', '.join(libraries)}. {_SHIP}")
+    if names:
+        # Spark serves the file from where it lies, and removes its own temporary folder when it stops.
+        stem = Path(tempfile.mkdtemp(dir=spark.sparkContext._temp_dir), "spark_cmdi")
+        spark.sparkContext.addPyFile(shutil.make_archive(str(stem), "zip", PACKAGE.parent, PACKAGE.name))
+
+
+def require_shared(spark: "SparkSession", folder: str, what: str) -> None:
+    """Refuse a folder of the driver's that the executors cannot see and write to."""
+    if is_local(spark.sparkContext.master):
+        return
+    token = Path(folder, f".probe-{uuid.uuid4().hex}")
+    name = str(token)
+
+    def reaches(_: int) -> bool:
+        import os
+
+        return os.path.exists(name) and os.access(folder, os.W_OK)
+
+    token.touch()
+    try:
+        shared = all(_everywhere(spark, reaches))
+    finally:
+        token.unlink()
+    if not shared:
+        raise InputError(
+            f"The executors cannot write to {folder}, which is on the driver's disk. "
+            f"Put {what} on storage that all machines share, such as hdfs://, s3a:// or a common mount."
+        )

@@ -1,0 +1,145 @@
+"""Starts and ends the JVM of an embedded Spark, and keeps its output off the user's terminal."""
+
+import hashlib
+import logging
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from spark_cmdi.errors import InputError
+from spark_cmdi.runtime.secrets import redact
+
+log = logging.getLogger(__name__)
+ARCHIVES_KEPT = 3
+_INSTALL_JAVA = (
+    "Install Java 17 or 21 (Debian, Ubuntu: `sudo apt install default-jre-headless`; Fedora: `sudo dnf install "
+    "java-21-openjdk-headless`; macOS: `brew install --cask temurin@21`), or point JAVA_HOME at one."
+)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "spark-cmdi")
+
+
+def spark_home() -> Path:
+    from pyspark.find_spark_home import _find_spark_home
+
+    return Path(_find_spark_home())
+
+
+def spark_conf_folder() -> Path:
+    return Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf")
+
+
+def java() -> Path:
+    """The Java that Spark's scripts will choose."""
+    home = os.environ.get("JAVA_HOME")
+    found = shutil.which(os.path.join(home, "bin", "java") if home else "java")
+    if not found:
+        place = f"in JAVA_HOME ({home})" if home else "on the PATH"
+        raise InputError(f"Spark needs Java, and there is none {place}. {_INSTALL_JAVA}")
+    return Path(found).resolve()
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for a while: PySpark passes on only the process's own."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+class Jvm:
+    """A JVM started through Spark's own spark-submit. It ends by itself if this process dies."""
+
+    def __init__(self, conf: Mapping[str, str], env: Mapping[str, str], verbose: bool = False) -> None:
+        from pyspark.java_gateway import launch_gateway
+
+        java()
+        self._tail: deque[str] = deque(maxlen=200)
+        arguments = shlex.join(word for key, value in conf.items() for word in ("--conf", f"{key}={value}"))
+        arguments += " " + os.environ.get("PYSPARK_SUBMIT_ARGS", "pyspark-shell")
+        reading, writing = os.pipe()
+        relay = threading.Thread(target=self._relay, args=(reading, verbose), daemon=True)
+        relay.start()
+        try:
+            with (
+                open(writing, "wb") as output,
+                environment({**env, "SPARK_HOME": str(spark_home()), "PYSPARK_SUBMIT_ARGS": arguments}),
+            ):
+                self.gateway: Any = launch_gateway(popen_kwargs={"stdout": output, "stderr": output})
+        except RuntimeError:
+            relay.join(timeout=2)
+            raise InputError(f"Spark did not start: {self._cause()}") from None
+
+    def _relay(self, descriptor: int, verbose: bool) -> None:
+        with open(descriptor, errors="replace") as lines:
+            for line in lines:
+                self._tail.append(line.strip())
+                if verbose:
+                    sys.stderr.write(redact(line))
+
+    def _cause(self) -> str:
+        said = [line for line in self._tail if line and not line.startswith(("at ", "..."))]
+        if re.search("UnsupportedClassVersionError|Unable to locate a Java", "".join(said)):
+            return f"{java()} is too old or is no Java. {_INSTALL_JAVA}"
+        errors = [line for line in said if re.search("Error|Exception|Invalid", line)]
+        return redact(" ".join((errors or said)[-2:])[:500].rstrip(".")) + ". Add --verbose for Spark's own log."
+
+    def close(self, *, gently: bool = False) -> int:
+        """End the JVM and return its exit status. Only `gently` runs its shutdown hooks."""
+        process: subprocess.Popen[bytes] = self.gateway.proc
+        self.gateway.close()
+        if not gently:
+            process.kill()
+        process.communicate()
+        return process.returncode
+
+
+class ClassArchive:
+    """Spark's classes, parsed and verified by an earlier run, which saves seconds at each start.
+
+    The first run records it. It is valid for one JVM and one start of the class path.
+    """
+
+    def __init__(self, jars: list[Path], *, may_record: bool) -> None:
+        parts = [java(), *sorted((spark_home() / "jars").glob("spark-core*")), *jars]
+        key = hashlib.sha256(repr([(str(part), part.stat().st_mtime_ns) for part in parts]).encode()).hexdigest()
+        self._path = cache_folder() / "classes" / f"{key[:16]}.jsa"
+        self._part = self._path.with_suffix(f".{os.getpid()}.part")
+        self.recording = False
+        if may_record and not self._path.exists():
+            with suppress(OSError):
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self.recording = os.access(self._path.parent, os.W_OK)
+
+    @property
+    def options(self) -> str:
+        use = f"-XX:ArchiveClassesAtExit={self._part}" if self.recording else f"-XX:SharedArchiveFile={self._path}"
+        return shlex.join(["-Xlog:disable", use]) if self.recording or self._path.exists() else ""
+
+    def record(self, jvm: Jvm) -> None:
+        """End `jvm`, which writes the archive as it exits. Half an archive would crash the next JVM."""
+        log.info("Saving Spark's classes, once, so that later runs start faster")
+        if jvm.close(gently=True) == 0 and self._part.exists():
+            self._part.replace(self._path)
+        self._part.unlink(missing_ok=True)
+        with suppress(OSError):
+            for stale in sorted(self._path.parent.iterdir(), key=os.path.getmtime)[:-ARCHIVES_KEPT]:
+                stale.unlink()

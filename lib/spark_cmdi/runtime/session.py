@@ -1,0 +1,135 @@
+"""Finds or starts the Spark session of a job, and checks that it can do the work."""
+
+import logging
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from spark_cmdi.errors import InputError
+from spark_cmdi.runtime.embedded import embedded_session
+from spark_cmdi.runtime.executors import PACKAGE, is_local, provide_code
+from spark_cmdi.runtime.jars import graphframes_coordinates, offline_recipe
+from spark_cmdi.runtime.secrets import redact, remember_secrets
+from spark_cmdi.settings import Platform
+
+__all__ = ["open_session", "redact", "require_classic_with_graphframes"]
+
+_NO_CONNECT = (
+    "Spark Connect is not supported. Use a classic session: spark-submit, `cmdi` with a --master such as local[*], "
+    "yarn, spark:// or k8s:// (and SPARK_REMOTE unset), or a Databricks cluster in dedicated access mode."
+)
+
+
+@contextmanager
+def open_session(platform: Platform, needs: Collection[str] = ()) -> Iterator[SparkSession]:
+    """The active session, left as it is; else spark-submit's; else an embedded one.
+
+    `needs` may hold "delta", "iceberg", "s3a" and "hive" (a catalog that outlives the job). An embedded Spark gets
+    their jars and settings; elsewhere they are the platform's to provide.
+    """
+    conf = _given(platform)
+    remember_secrets(conf)
+    source: AbstractContextManager[SparkSession]
+    active = _active()
+    if active is not None:
+        source = nullcontext(active)
+    elif _asks_for_connect(conf):
+        raise InputError(_NO_CONNECT)
+    elif "PYSPARK_GATEWAY_PORT" in os.environ or SparkContext._gateway is not None:
+        source = _submitted_session(conf, platform.verbose)
+    else:
+        source = embedded_session(conf, needs, platform.verbose)
+    if active is None and not platform.verbose:
+        # PySpark 4 logs each failed query as JSON, besides raising it.
+        for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+            logging.getLogger(name).disabled = True
+    with source as spark:
+        require_classic_with_graphframes(spark)
+        if not is_local(spark.sparkContext.master):
+            provide_code(spark)
+        yield spark
+
+
+def require_classic_with_graphframes(spark: SparkSession) -> None:
+    """Refuse Spark Connect, and a session whose GraphFrames jar is missing or was built for another Spark or Scala."""
+    if ".connect." in type(spark).__module__:
+        raise InputError(_NO_CONNECT)
+    jvm: Any = spark._jvm
+    loader = jvm.Thread.currentThread().getContextClassLoader()
+    try:
+        # Listing the methods links their types, which a jar for another Scala or without its companion lacks.
+        for name in ("org.graphframes.GraphFramePythonAPI", "org.graphframes.GraphFrame"):
+            loader.loadClass(name).getDeclaredMethods()
+        origin = loader.getResource("org/graphframes/GraphFrame.class").toString()
+        problem = None if _fits(origin, spark) else "was built for another Spark or Scala"
+    except Py4JJavaError as error:
+        missing = error.java_exception.getClass().getSimpleName() == "ClassNotFoundException"
+        problem = "is missing" if missing else "is incomplete, or was built for another Spark or Scala"
+    if problem:
+        package = graphframes_coordinates(spark.version, _scala(spark))
+        raise InputError(
+            f"The GraphFrames jar {problem}. Start Spark with `--packages {package}`. {offline_recipe('graphframes')}"
+        )
+
+
+def _scala(spark: SparkSession) -> str:
+    jvm: Any = spark._jvm
+    return ".".join(jvm.scala.util.Properties.versionNumberString().split(".")[:2])
+
+
+def _fits(origin: str, spark: SparkSession) -> bool:
+    """Whether a jar's name, if it tells at all, tells of this Spark and Scala."""
+    name = origin.partition("!")[0].rpartition("/")[2]
+    return "graphframes-spark" not in name or f"graphframes-spark{spark.version[0]}_{_scala(spark)}" in name
+
+
+def _given(platform: Platform) -> dict[str, str]:
+    conf = {}
+    for setting in platform.conf:
+        key, equals, value = setting.partition("=")
+        if not equals or not key.strip():
+            raise InputError("A --conf has no key or no '='; give KEY=VALUE, such as spark.driver.memory=4g.")
+        conf[key.strip()] = value
+    return conf | ({"spark.master": platform.master} if platform.master else {})
+
+
+def _active() -> SparkSession | None:
+    """The caller's session, also if another thread made it or only its context exists."""
+    if "SPARK_CONNECT_MODE_ENABLED" in os.environ:
+        return None
+    if SparkContext._active_spark_context is None:
+        return None
+    return SparkSession.getActiveSession() or SparkSession.builder.getOrCreate()
+
+
+def _asks_for_connect(conf: Mapping[str, str]) -> bool:
+    return (
+        any(name in os.environ for name in ("SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"))
+        or "spark.remote" in conf
+        or conf.get("spark.master", "").startswith("sc://")
+        or conf.get("spark.api.mode", os.environ.get("SPARK_API_MODE", "")).lower() == "connect"
+    )
+
+
+@contextmanager
+def _submitted_session(conf: Mapping[str, str], verbose: bool) -> Iterator[SparkSession]:
+    """A session in a JVM that is running already, with the platform's master and settings."""
+    SparkContext._ensure_initialized()
+    settings = SparkConf().setAll(list(conf.items()))
+    remember_secrets(dict(settings.getAll()))
+    if not verbose:
+        settings.setIfMissing("spark.log.level", "ERROR")
+    spark = SparkSession.builder.config(conf=settings).getOrCreate()
+    if is_local(spark.sparkContext.master):
+        # A job file run from a clone has put the package on the driver's path only.
+        variables = spark.sparkContext.environment
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [variables.get("PYTHONPATH"), str(PACKAGE.parent)]))
+    try:
+        yield spark
+    finally:
+        spark.stop()
