@@ -1,0 +1,132 @@
+"""A Delaunay triangulation on a grid of whole numbers, built a point at a time.
+
+Qhull loses points a metre apart once others lie a continent away, and cannot turn a point down for being near one that
+is already in. Here every left-or-right test is exact, so the triangles always tile the plane.
+
+Half-edge `e` belongs to triangle `e // 3`, runs anticlockwise from point `origin[e]`, and is `twin[e]` reversed.
+"""
+
+import numpy as np
+
+from spark_cmdi.core.jit import Array, inline, jit
+
+GRID = 10**7  # Steps in a degree.
+FRAME = (200 * GRID, 100 * GRID)  # Half the width and height: beyond the globe, with areas that still fit in int64.
+
+
+@inline
+def after(e: int) -> int:
+    return e - 2 if e % 3 == 2 else e + 1
+
+
+@inline
+def before(e: int) -> int:
+    return e + 2 if e % 3 == 0 else e - 1
+
+
+@inline
+def _turn(xy: Array, a: int, b: int, c: int) -> int:
+    """Positive if `c` is left of the line from `a` to `b`."""
+    return (xy[b, 0] - xy[a, 0]) * (xy[c, 1] - xy[a, 1]) - (xy[b, 1] - xy[a, 1]) * (xy[c, 0] - xy[a, 0])
+
+
+@inline
+def _offset(xy: Array, p: int, q: int, narrowing: float) -> tuple[float, float, float]:
+    """East, north and squared distance on the ground from `p` to `q`."""
+    x, y = (xy[q, 0] - xy[p, 0]) * narrowing, float(xy[q, 1] - xy[p, 1])
+    return x, y, x * x + y * y
+
+
+@inline
+def _should_flip(xy: Array, a: int, b: int, p: int, q: int, narrowing: float) -> bool:
+    """Whether `p`-`q` is a better diagonal than `a`-`b`, which has `p` on its left or on it and `q` on its right."""
+    if _turn(xy, a, b, p) == 0:
+        return True
+    ax, ay, a2 = _offset(xy, p, a, narrowing)
+    bx, by, b2 = _offset(xy, p, b, narrowing)
+    qx, qy, q2 = _offset(xy, p, q, narrowing)
+    in_circle = a2 * (qx * by - qy * bx) + q2 * (bx * ay - by * ax) + b2 * (ax * qy - ay * qx) > 0
+    return in_circle and _turn(xy, p, a, q) > 0 and _turn(xy, p, q, b) > 0
+
+
+@inline
+def _pair(twin: Array, e: int, f: int) -> None:
+    twin[e] = f
+    if f >= 0:
+        twin[f] = e
+
+
+@jit
+def _locate(xy: Array, origin: Array, twin: Array, p: int, first: int) -> int:
+    """The first half-edge of a triangle that holds `p`, by walking from the triangle that starts at `first`."""
+    dice = p
+    while True:
+        dice = (dice * 1103515245 + 12345) & 0x7FFFFFFF  # A fixed order of sides could walk in circles.
+        e = first + (dice >> 16) % 3
+        for _ in range(3):
+            if _turn(xy, origin[e], origin[after(e)], p) < 0:
+                first = twin[e] - twin[e] % 3
+                break
+            e = after(e)
+        else:
+            return first
+
+
+@jit
+def _insert(
+    xy: Array, origin: Array, twin: Array, p: int, first: int, free: int, narrowing: float, todo: Array
+) -> None:
+    """Split the triangle at `first` in three around `p`, using six half-edges from `free`, then flip outwards."""
+    a, b, c = origin[first], origin[first + 1], origin[first + 2]
+    origin[first + 2] = p
+    origin[free], origin[free + 1], origin[free + 2] = b, c, p
+    origin[free + 3], origin[free + 4], origin[free + 5] = c, a, p
+    _pair(twin, free, twin[first + 1])
+    _pair(twin, free + 3, twin[first + 2])
+    _pair(twin, first + 1, free + 2)
+    _pair(twin, free + 1, free + 5)
+    _pair(twin, free + 4, first + 2)
+    todo[0], todo[1], todo[2] = first, free, free + 3
+    waiting = 3
+    while waiting:
+        waiting -= 1
+        e = todo[waiting]
+        f = twin[e]
+        if f < 0 or not _should_flip(xy, origin[e], origin[f], p, origin[before(f)], narrowing):
+            continue
+        origin[e], origin[f] = origin[before(f)], p
+        _pair(twin, e, twin[before(f)])
+        _pair(twin, f, twin[before(e)])
+        _pair(twin, before(e), before(f))
+        todo[waiting], todo[waiting + 1] = e, after(f)
+        waiting += 2
+
+
+@jit
+def triangulate(xy: Array, required: int, clearance: Array) -> tuple[Array, Array]:
+    """`origin` and `twin` (-1 on the frame) for int64 points `xy`, the first four being the frame, anticlockwise.
+
+    The first `required` points all go in; one that falls on another is moved aside, in `xy`. A later point is left out
+    if it is within the `clearance` of a corner of the triangle that it falls in. Fast if each point is near the last.
+    """
+    origin, twin = np.empty(6 * len(xy), np.int32), np.empty(6 * len(xy), np.int32)
+    for e in range(6):
+        origin[e], twin[e] = (0, 1, 2, 0, 2, 3)[e], (-1, -1, 3, 2, -1, -1)[e]
+    todo = np.empty(len(xy) + 3, np.int64)
+    first, free, p = np.int64(0), np.int64(6), np.int64(4)
+    while p < len(xy):
+        first = _locate(xy, origin, twin, p, first)
+        narrowing = max(abs(np.cos(np.radians(xy[p, 1] / GRID))), 1e-9)
+        crowded = False
+        for e in range(first, first + 3):
+            room = 0.0 if p < required else clearance[origin[e]]
+            crowded |= _offset(xy, p, origin[e], narrowing)[2] <= room * room
+        if not crowded:
+            _insert(xy, origin, twin, p, first, free, narrowing, todo)
+            free += 6
+        if crowded and p < required:
+            xy[p, 0] -= 1 if xy[p, 0] > 0 else -1
+            xy[p, 1] -= (p & 1) * (1 if xy[p, 1] > 0 else -1)
+        else:
+            p += 1
+    return origin[:free], twin[:free]

@@ -1,0 +1,89 @@
+"""Thin a block's sites to posts: the sites that stand for their surroundings when zones are drawn."""
+
+import math
+
+import numpy as np
+
+from spark_cmdi.core.jit import Array, jit
+
+METRES_PER_DEGREE = 6_371_008.8 * math.pi / 180
+POSTS_PER_CLUSTER = 48
+FEWEST_POSTS, MOST_POSTS = 100_000, 2_000_000  # In a whole run; a block takes its share.
+LONE_REACH = 10.0  # Metres, for a site that has no neighbour to measure by.
+SITES_PER_SQUARE_REACH = 10 / math.pi
+
+
+def outline(
+    lon: Array, lat: Array, rows: Array, cluster: Array, strength: Array, reach: Array, share: float
+) -> dict[str, Array]:
+    """A block's posts: `lon`, `lat`, `cluster`, and the `radius` in metres of the ground that each one claims.
+
+    The arrays have one entry per site. `cluster` is -1 for noise, `strength` is below 1 on a border, and `reach` is
+    the distance in metres to the 10th neighbour. `share` is the block's share of the run's sites. Every cluster keeps
+    at least one post. Linear time.
+    """
+    clustered = np.flatnonzero(cluster >= 0)
+    if len(clustered) == 0:
+        return {"lon": np.empty(0), "lat": np.empty(0), "cluster": np.empty(0, np.int64), "radius": np.empty(0)}
+    lon, lat, rows, reach = (np.asarray(values[clustered], np.float64) for values in (lon, lat, rows, reach))
+    cluster, border = cluster[clustered].astype(np.int64), strength[clustered] < 1
+    member = cluster - cluster.min()
+    sites = np.bincount(member)
+    budget = np.clip(POSTS_PER_CLUSTER * np.count_nonzero(sites), share * FEWEST_POSTS, share * MOST_POSTS)
+
+    # A stray site's reach is its distance from everything else, which says nothing about the size of its zone.
+    reach = np.where(np.isfinite(reach) & (reach > 0), reach, LONE_REACH)
+    typical = np.median(reach[:: 1 + len(reach) // 1000])
+    widest = np.maximum(_spread(lon, lat, member, sites), typical)[member]
+    reach = np.minimum(reach, widest)
+
+    # A border's length grows with the root of the area inside it, and so does a cluster's part of the budget.
+    quota = budget * np.sqrt(sites) / np.sqrt(sites).sum()
+    pitch = np.sqrt(np.where(sites > quota, sites / np.maximum(quota, 1e-9), 0) * 4 / SITES_PER_SQUARE_REACH)
+    size = np.minimum(pitch[member] * reach, widest) * np.where(border, 0.5, 1.0)
+    size[rows * budget > 4 * rows.sum()] = 0  # So many rows on one spot must not end up across a border.
+    post, extent = _thin(lon, lat, rows, member * 2 + border, size)
+    return {"lon": lon[post], "lat": lat[post], "cluster": cluster[post], "radius": extent + reach[post] / 2}
+
+
+def _spread(lon: Array, lat: Array, member: Array, sites: Array) -> Array:
+    """About the mean distance in metres of each cluster's sites from its middle, on either side of the date line."""
+    count = np.maximum(sites, 1)
+    anchor = np.zeros(len(sites))
+    anchor[member] = lon
+    east = lon - anchor[member]
+    east -= 360 * np.rint(east / 360)
+    middle = [np.bincount(member, values) / count for values in (east, lat)]
+    width, height = (np.bincount(member, np.abs(v - m[member])) for v, m in zip((east, lat), middle, strict=True))
+    return np.hypot(width * np.cos(np.radians(middle[1])), height) / count * METRES_PER_DEGREE
+
+
+@jit
+def _thin(lon: Array, lat: Array, rows: Array, kind: Array, size: Array) -> tuple[Array, Array]:
+    """One site of each `kind` from each square of about `size` metres, and how far the square's others lie from it.
+
+    The site nearest the middle is taken, so the posts on the two sides of a border come in close pairs.
+    """
+    n = len(lon)
+    slots = {np.int64(0): 0}
+    slots.clear()
+    square, post, best = np.empty(n, np.int64), np.empty(n, np.int64), np.full(n, np.inf)
+    narrowing = np.cos(np.radians(lat))
+    for i in range(n):
+        level = math.frexp(max(size[i] / METRES_PER_DEGREE, 1e-7) / math.sqrt(2))[1]
+        stretch = math.frexp(max(narrowing[i], 1e-9) / math.sqrt(2))[1]
+        x, y = math.ldexp(lon[i], stretch - level), math.ldexp(lat[i], -level)
+        column, row = math.floor(x), math.floor(y)
+        key = np.int64(0)
+        for part in (column, row, np.int64(level), kind[i]):
+            key = (key ^ (key >> 29) ^ part) * 0x2545F4914F6CDD1D
+        slot = slots.setdefault(key ^ (key >> 32), len(slots))
+        square[i] = slot
+        score = ((x - column - 0.5) ** 2 + (y - row - 0.5) ** 2) / rows[i]
+        if score < best[slot]:
+            best[slot], post[slot] = score, i
+    extent = np.zeros(len(slots))
+    for i in range(n):
+        j = post[square[i]]
+        extent[square[i]] = max(extent[square[i]], ((lon[i] - lon[j]) * narrowing[i]) ** 2 + (lat[i] - lat[j]) ** 2)
+    return post[: len(slots)], np.sqrt(extent) * METRES_PER_DEGREE

@@ -1,0 +1,101 @@
+"""report.html: one file with its styles, scripts and data inside, so that it opens offline."""
+
+import json
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+
+ASSETS = files(__package__) / "assets"
+MOST_CORNERS = 300_000  # Of the zones' polygons; with the sample, this keeps the page under 10 MB.
+ZONE_GRID = 10**7
+LISTED_CLUSTERS = 12
+
+
+def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -> str:
+    """The page for a run's summary, its `make_view`, and its GeoJSON if it has zones."""
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(whole=_whole, percent=_percent, duration=_duration, counted=_counted)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    by = list(summary["settings"].get("by") or ())
+    features = json.loads(zones)["features"] if zones else []
+    outlines = _outlines(features, by)
+    data = {
+        **view,
+        "clusters": [_card(row, by) for row in view["clusters"]],
+        "zones": outlines,
+        "by": by,
+        "unit": _unit(view),
+        "rows": summary["rows"] if view["kind"] != "graph" else summary["vertices"],
+        "chosen": {key: summary["clusters"].get(key) for key in ("count", "sizes")},
+        "trace": summary.get("trace") or [],
+    }
+    return environment.from_string(_asset("page.html")).render(
+        run=summary,
+        data=data,
+        listed=view["clusters"][:LISTED_CLUSTERS],
+        undrawn_zones=len(features) - len(outlines),
+        asset=_asset,
+    )
+
+
+def _asset(name: str) -> str:
+    return ASSETS.joinpath(name).read_text(encoding="utf-8")
+
+
+def _unit(view: dict[str, Any]) -> list[str]:
+    return ["vertex", "vertices"] if view["kind"] == "graph" else ["row", "rows"]
+
+
+def _card(row: dict[str, Any], by: list[str]) -> dict[str, Any]:
+    """What hovering over a cluster tells."""
+    return {
+        "cluster": row["cluster"],
+        "rows": row["rows"],
+        "group": ", ".join(str(row.get(name)) for name in by),
+        "inside": round(1 - row["cut"] / row["volume"], 4) if row.get("volume") else None,
+        "exemplars": row.get("exemplars", [])[:3],
+    }
+
+
+def _outlines(features: list[dict[str, Any]], by: list[str]) -> list[dict[str, Any]]:
+    """The largest zones that fit the page. A ring is its steps east and north, which are short to write."""
+    outlines, corners = [], 0
+    for feature in sorted(features, key=lambda feature: -feature["properties"]["rows"]):
+        geometry = feature["geometry"]
+        polygons = [geometry["coordinates"]] if geometry["type"] == "Polygon" else geometry["coordinates"]
+        rings = [ring for polygon in polygons for ring in polygon]
+        corners += sum(map(len, rings)) + 12  # A zone's other fields take as much room as a dozen corners.
+        if corners > MOST_CORNERS:
+            break
+        outlines.append({**_card(feature["properties"], by), "rings": [_steps(ring) for ring in rings]})
+    return outlines
+
+
+def _steps(ring: list[list[float]]) -> list[int]:
+    grid = np.rint(np.array(ring) * ZONE_GRID).astype(np.int64)
+    grid[1:] -= grid[:-1].copy()
+    return grid.ravel().tolist()
+
+
+def _whole(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def _counted(number: int, one: str, many: str | None = None) -> str:
+    return f"{number:,.0f} {one if number == 1 else many or one + 's'}"
+
+
+def _percent(part: float, whole: float = 1) -> str:
+    """Never rounded to none or all when it is neither."""
+    share = part / whole if whole else 0
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
