@@ -1,6 +1,7 @@
 """Every option, declared once: its default, its range and its help. The command line and TOML keys follow from it."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
@@ -11,10 +12,12 @@ METRICS = (
     "euclidean", "manhattan", "minkowski", "chebyshev", "canberra",
     "mahalanobis", "angular", "cosine", "pearson", "hamming",
 )  # fmt: skip
+ESTIMATORS = ("mle", "mi", "correlation", "glasso")
 KERNELS = ("adaptive", "gaussian", "inverse", "unit")
 LEVELS = ("auto", "mdl", "cells", "components")
 LIBRARY_PRIORS = ("kmeans", "dbscan", "infomap")
 FORMATS = ("parquet", "orc", "csv", "tsv", "json", "geojson", "delta", "iceberg", "table", "snap", "mtx")
+TABLE_FORMATS = ("delta", "iceberg", "parquet")
 
 
 def option(default: Any, kind: type, metavar: str, text: str, **limits: Any) -> Any:
@@ -91,6 +94,14 @@ class Source(Options):
     decimal: str | None = option(None, str, "CHAR", "the decimal mark of numbers in text", choices=(".", ","))
     encoding: str | None = option(None, str, "NAME", "the encoding of a text file, if not UTF-8")
     skip_rows: int = option(0, int, "N", "lines above the header of a text file", least=0)
+    multiline: bool = option(False, bool, "", "quoted fields hold line breaks (default: seen in the first megabyte)")
+    ragged: bool = option(False, bool, "", "take the fields of rows with too few or too many by position")
+
+    def check(self) -> None:
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\\\r\n'):
+            raise InputError(f"--delimiter is {self.delimiter!r}; give one character, such as ';', or 'tab'.")
 
 
 @dataclass(frozen=True)
@@ -183,11 +194,70 @@ class Level(Options):
 
 
 @dataclass(frozen=True)
+class SeriesColumns(Options):
+    """Columns of the time series"""
+
+    time: str | None = option(None, str, "COL", "puts the rows in order; without it, they stay as in the one file")
+    components: tuple[str, ...] = option((), tuple, "A,B", "the columns that become vertices (default: all others)")
+
+
+@dataclass(frozen=True)
+class Inference(Options):
+    """Inferring the graph"""
+
+    method: str = option("mle", str, "NAME", "how components are related", choices=(*ESTIMATORS, *METRICS))
+    lag: int | None = option(None, int, "N", "steps from cause to effect (default: 1 for mle and mi, else 0)", least=0)
+    bins: int | None = option(None, int, "N", "levels of a series for mi (default: from the data)", least=2, most=32)
+    penalty: float | None = option(None, float, "A", "the L1 penalty of glasso (default: 0.01)", above=0)
+    p: float | None = option(None, float, "P", "the power of the minkowski metric (default: 2)", least=1)
+    significance: float | None = option(None, float, "Q", "false discovery rate (default: 0.0001)", above=0, most=1)
+    threshold: float | None = option(None, float, "W", "instead, keep the edges of at least this weight", least=0)
+    mean_degree: float | None = option(None, float, "K", "instead, keep the best K/2 edges per component", above=0)
+    k: int | None = option(None, int, "N", "instead, join each component to its N best partners", least=1)
+
+    def check(self) -> None:
+        rules = [
+            flag(name) for name in ("significance", "threshold", "mean_degree", "k") if vars(self)[name] is not None
+        ]
+        if len(rules) > 1:
+            raise InputError(f"{' and '.join(rules)} each choose the edges; give one of them.")
+        for name, method in (("bins", "mi"), ("penalty", "glasso"), ("p", "minkowski")):
+            if vars(self)[name] is not None and self.method != method:
+                raise InputError(f"{flag(name)} belongs to --method {method}; choose that or drop {flag(name)}.")
+        if self.method == "mle" and self.lag == 0:
+            raise InputError("--lag is 0, but mle predicts each step from an earlier one; give at least 1.")
+        if self.method == "glasso" and self.lag:
+            raise InputError("glasso relates components at the same step; drop --lag or choose --method mle.")
+
+    @property
+    def delay(self) -> int:
+        """The lag in force."""
+        return int(self.method in ("mle", "mi")) if self.lag is None else self.lag
+
+
+@dataclass(frozen=True)
+class Comparison(Options):
+    """Comparing graphs"""
+
+    xi: float = option(1.0, float, "X", "the weight of the spectral distance against Hamming's", least=0)
+    vertices: int | None = option(None, int, "N", "how many there are, if some have no edge in either graph", least=1)
+
+
+@dataclass(frozen=True)
 class Tables(Options):
     """Tables for dashboards"""
 
     table: str | None = option(None, str, "NAME", "also write NAME_labels, NAME_clusters and NAME_changes")
     partition: str | None = option(None, str, "COL=VALUE", "the partition of those tables that this run replaces")
+    table_format: str | None = option(None, str, "NAME", "for new tables; else the catalog's", choices=TABLE_FORMATS)
+
+    def check(self) -> None:
+        if self.table is None and (self.partition or self.table_format):
+            raise InputError("--partition and --table-format belong to --table; add --table NAME or drop them.")
+        if self.table is not None and not re.fullmatch(r"[\w-]+(\.[\w-]+)*", self.table):
+            raise InputError(f"--table is {self.table!r}; give a name in the catalog, such as lake.maps.zones.")
+        if self.partition is not None and not re.fullmatch(r"\w+=.+", self.partition):
+            raise InputError(f"--partition is {self.partition!r}; give COL=VALUE, such as day=2024-05-01.")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from py4j.protocol import Py4JJavaError
 
@@ -50,7 +50,7 @@ class Files:
     """The file systems that a session can reach, with its credentials."""
 
     def __init__(self, spark: "SparkSession") -> None:
-        self._jvm: Any = spark._jvm
+        self._jvm = cast(Any, spark._jvm)
         self._conf = spark._jsparkSession.sessionState().newHadoopConf()
         self._path = self._jvm.org.apache.hadoop.fs.Path
         self._local_by_default = self._conf.get("fs.defaultFS", "file:").startswith("file:")
@@ -121,16 +121,19 @@ class Files:
         system, location = self._open(self.qualify(literal(pattern) if self.exists(pattern) else pattern))
         return sorted(map(_hadoop_entry, system.globStatus(location) or []))
 
-    def read(self, path: str, limit: int | None = None) -> bytes:
-        """A file's bytes, or the first `limit` of them."""
+    def read(self, path: str, limit: int | None = None, offset: int = 0) -> bytes:
+        """A file's bytes from `offset` on, or the first `limit` of them."""
         if local := self.local(path):
             with open(local, "rb") as file:
+                file.seek(offset)
                 return file.read(limit)
         system, location = self._open(path)
         stream = system.open(location)
         try:
             # Java's own classes are closed to py4j, so the stream is read by a library that Spark ships.
-            size = system.getFileStatus(location).getLen()
+            size = system.getFileStatus(location).getLen() - offset
+            if offset:
+                stream.seek(offset)
             size = size if limit is None else min(size, limit)
             return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream, size))
         finally:

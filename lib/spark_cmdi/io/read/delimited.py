@@ -1,0 +1,91 @@
+"""CSV and its kin. Every column is read as text, in one pass that also notices broken rows."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from pyspark.sql.types import StringType, StructField, StructType
+
+from spark_cmdi.errors import InputError
+from spark_cmdi.io.read.columns import fold, listed
+from spark_cmdi.io.read.dialect import RAGGED, Layout, sniff
+from spark_cmdi.io.read.listing import HEAD_BYTES, Listing, Table, charset
+from spark_cmdi.io.sql import literal, quote, refuse
+from spark_cmdi.runtime.files import Entry
+from spark_cmdi.settings import Source
+
+_BROKEN = "_cmdi_broken"  # Spark puts the text of a row here if it has too few or too many fields.
+_JOINT = "\x1f"
+
+
+def _split(text: str, skip_rows: int) -> tuple[str, str]:
+    """The skipped lines, and the rest."""
+    lines = text.split("\n", skip_rows)
+    return "\n".join(lines[:skip_rows]), "".join(lines[skip_rows:])
+
+
+def _preamble(listing: Listing, source: Source, layout: Layout) -> set[tuple[str, ...]]:
+    """The rows above the data in all files. Spark binds fields by position, so the headers must agree."""
+
+    def rows_above(entry: Entry) -> list[list[str]]:
+        size = HEAD_BYTES if source.skip_rows else 2**13 + 4 * len(",".join(layout.names))
+        title, rest = _split(listing.text(entry, source.encoding, size), source.skip_rows)
+        first = next(layout.dialect.records(rest), None) if layout.has_header else None
+        if first and list(map(fold, first.fields)) != list(map(fold, layout.names)):
+            raise InputError(
+                f"{entry.path} has the columns {listed(first.fields)}, but {listing.first.path} has "
+                f"{listed(layout.names)}. Give all files one header, or choose files with a pattern such as '*.csv'."
+            )
+        return [record.fields for record in (*layout.dialect.records(title), first) if record]
+
+    with ThreadPoolExecutor(16) as pool:
+        return {tuple(row) for rows in pool.map(rows_above, listing.entries) for row in rows}
+
+
+def _row_filter(fields: list[str], preamble: set[tuple[str, ...]], source: Source) -> str:
+    """SQL that drops blank rows and the preamble, and stops at a row that would be misread."""
+    joined = f"concat_ws({literal(_JOINT)}, {', '.join(fields)})"
+    cases = [f"WHEN coalesce({', '.join(fields)}, NULL) IS NULL THEN false"]
+    if preamble:
+        # Spark cannot skip lines by number, but the driver has seen what they hold.
+        firsts = ", ".join({literal(row[0]) for row in preamble})
+        rows = ", ".join({literal(_JOINT.join(filter(None, row[: len(fields)]))) for row in preamble})
+        cases.append(f"WHEN coalesce({fields[0]}, '') IN ({firsts}) AND {joined} IN ({rows}) THEN false")
+    if not source.ragged:
+        advice = f". If quoted fields hold line breaks, add --multiline. {RAGGED}"
+        broken = refuse(f"A row of the input does not have {len(fields)} fields: ", _BROKEN, advice)
+        cases.append(f"WHEN {_BROKEN} IS NOT NULL THEN {broken}")
+    if source.encoding is None:
+        # Spark puts U+FFFD for bytes that it cannot decode, which would turn different ids into one.
+        advice = ". Give the file's --encoding, such as cp1252 or gbk; --encoding utf-8 takes it as it is."
+        garbled = refuse("A row of the input is not UTF-8 text: ", f"replace({joined}, {literal(_JOINT)}, ' ')", advice)
+        cases.append(f"WHEN contains({joined}, '\\uFFFD') THEN {garbled}")
+    return f"CASE {' '.join(cases)} ELSE true END"
+
+
+def read_delimited(listing: Listing, source: Source, edges: bool) -> Table:
+    _, text = _split(listing.text(listing.first, source.encoding), source.skip_rows)
+    layout = sniff(text, listing.first.path, source, edges)
+    preamble = _preamble(listing, source, layout)
+    encoding = charset(listing.spark, source.encoding)
+    reader = listing.spark.read.format("csv").options(
+        sep=layout.dialect.delimiter,
+        escape=layout.dialect.escape,
+        encoding=encoding,
+        header=layout.has_header,
+        multiLine=layout.multiline or encoding.startswith(("UTF-16", "UTF-32")),  # Their line ends are not one byte.
+        ignoreLeadingWhiteSpace=True,
+        ignoreTrailingWhiteSpace=True,
+        columnNameOfCorruptRecord=_BROKEN,
+        columnPruning=False,  # Or Spark would not count a row's fields.
+    )
+    fields = [f"_f{index}" for index in range(len(layout.names))]
+    frame = listing.load(reader, StructType([StructField(name, StringType()) for name in (*fields, _BROKEN)]))
+
+    names = [name or f"_c{index}" for index, name in enumerate(layout.names)]
+    sample = {name: [row[index] for row in layout.rows if index < len(row)] for index, name in enumerate(names)}
+    if not layout.names[-1] and not any(sample[names[-1]]):
+        names.pop()  # Each line ends with a separator.
+    known = set(map(fold, names))
+    partitions = [name for name in frame.columns[len(fields) + 1 :] if fold(name) not in known]
+    frame = frame.where(_row_filter(fields, preamble if source.skip_rows else set(), source))
+    frame = frame.selectExpr(*fields[: len(names)], *map(quote, partitions)).toDF(*names, *partitions)
+    return listing.table(frame, sample)

@@ -1,0 +1,78 @@
+"""Delta, Iceberg and catalog tables, each pinned to the version that it has now."""
+
+import re
+from urllib.parse import unquote
+
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import DataFrame, SparkSession
+
+from spark_cmdi.errors import InputError
+from spark_cmdi.io.read.listing import Table, data_files, digest
+from spark_cmdi.io.sql import describe, explained, missing_format
+from spark_cmdi.runtime.files import Files
+
+
+def _load(spark: SparkSession, kind: str, path: str, **options: str) -> DataFrame:
+    try:
+        with explained(f"Cannot read {path} as {kind}"):
+            return spark.read.format(kind).options(**options).load(path)
+    except Py4JJavaError as error:
+        if "DATA_SOURCE_NOT_FOUND" in str(error):
+            raise InputError(f"{path} is a table of {kind.title()}'s. {missing_format(kind, '--format')}") from None
+        raise
+
+
+def read_delta(spark: SparkSession, path: str) -> Table:
+    files = Files(spark)
+    root = files.qualify(path)
+    commits = [entry for entry in files.children(f"{root}/_delta_log") if re.fullmatch(r"\d+\.json", entry.name)]
+    if not commits:
+        raise InputError(f"{path} has no _delta_log, so it is not a Delta table; give the table's own folder.")
+    frame = _load(spark, "delta", root, versionAsOf=str(int(commits[-1].name.removesuffix(".json"))))
+    # The commit's time tells it from the same version of a table that was dropped and made again.
+    return Table(frame, digest(commits[-1]), (root,), 0)
+
+
+def read_iceberg(spark: SparkSession, path: str) -> Table:
+    """A table's folder, or one of its metadata files."""
+    files = Files(spark)
+    root = metadata = files.qualify(path)
+    if root.endswith(".metadata.json"):
+        root = root.rsplit("/", 2)[0]
+    else:
+        names = (re.fullmatch(r"v(\d+)(\.gz)?\.metadata\.json", e.name) for e in files.children(f"{root}/metadata"))
+        versions = {int(name[1]): name[0] for name in names if name}
+        if not versions:
+            raise InputError(
+                f"{path} does not say which version of an Iceberg table is current; only its catalog knows. "
+                "Give the table's name with --format table, or the path of one of its .metadata.json files."
+            )
+        metadata = f"{root}/metadata/{versions[max(versions)]}"
+    return Table(_load(spark, "iceberg", metadata), digest(files.children(metadata)), (root,), 0)
+
+
+def read_catalog(spark: SparkSession, name: str) -> Table:
+    with explained(f"Cannot read the table {name}"):
+        frame = spark.read.table(name)
+        facts = describe(spark, name)
+    files, location, provider = Files(spark), facts.get("Location"), facts.get("Provider", "").lower()
+    if location is None:  # A view, or a table in a database.
+        folders = sorted({unquote(file).rpartition("/")[0] for file in frame.inputFiles()})
+        return Table(frame, None, tuple(folders), 0)
+    root = files.qualify(location)
+    if provider == "delta":
+        latest = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]
+        frame = spark.read.option("versionAsOf", latest["version"]).table(name)
+        return Table(frame, digest(root, latest["version"], latest["timestamp"].timestamp()), (root,), 0)
+    if provider == "iceberg":
+        snapshot = re.search(r"current-snapshot-id=(-?\d+)", facts.get("Table Properties", ""))
+        if snapshot is None:
+            raise InputError(f"The table {name} is empty; give one with rows.")
+        frame = spark.read.option("versionAsOf", snapshot[1]).table(name)
+        return Table(frame, digest(root, snapshot[1]), (root,), 0)
+    # The catalog may leave out files under the table's folder, or add partitions from elsewhere.
+    read = sorted(files.qualify(unquote(file)) for file in frame.inputFiles())
+    known = {entry.path: entry for entry in data_files(files, files.children(root))}
+    elsewhere = sorted({path.rpartition("/")[0] for path in read if path not in known})
+    identity = digest([known[path] for path in read], frame.schema.json()) if read and not elsewhere else None
+    return Table(frame, identity, (root, *elsewhere), sum(known[path].size for path in read if path in known))

@@ -1,0 +1,145 @@
+"""The files that a path stands for, and their first lines."""
+
+import bz2
+import codecs
+import hashlib
+import json
+import re
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
+from pyspark.sql.types import StringType, StructType
+
+from spark_cmdi.errors import InputError
+from spark_cmdi.io.read.columns import Sample
+from spark_cmdi.io.sql import explained, literal
+from spark_cmdi.runtime import files as storage
+from spark_cmdi.runtime.files import Entry, Files
+
+HEAD_BYTES = 2**20
+_JAVA_CHARSETS = {
+    "utf-8-sig": "UTF-8", "utf-16-le": "UTF-16LE", "utf-16-be": "UTF-16BE", "utf-32-le": "UTF-32LE",
+    "utf-32-be": "UTF-32BE", "mac-roman": "MacRoman", "cp932": "MS932", "cp949": "MS949", "cp950": "MS950",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Table:
+    """An input, not yet read."""
+
+    frame: DataFrame
+    identity: str | None  # Changes when the content does; None if nothing can vouch for it.
+    paths: tuple[str, ...]  # The files and folders that are read.
+    bytes: int  # As stored, before any filter; 0 if unknown.
+    sample: Sample = field(default_factory=dict)  # The first values of a delimited file's columns.
+
+
+def digest(*facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("._COPYING_")
+
+
+def data_files(files: Files, entries: Iterable[Entry]) -> list[Entry]:
+    """The files at or below `entries`, less those that Spark passes over."""
+    visible = (entry for entry in entries if not _is_hidden(entry.name))
+    nested = (data_files(files, files.children(e.path)) if e.is_folder else [e] for e in visible)
+    return [entry for group in nested for entry in group]
+
+
+def charset(spark: SparkSession, encoding: str | None) -> str:
+    """Java's name for an encoding that Python knows."""
+    if encoding is None:
+        return "UTF-8"
+    name = codecs.lookup(encoding).name
+    name = _JAVA_CHARSETS.get(name, name.upper())
+    if name != "UTF-8":
+        # Spark 4 otherwise allows seven charsets. The setting is read when the scan runs, so it has to stay.
+        spark.conf.set("spark.sql.legacy.javaCharsets", "true")
+        try:
+            spark.sql(f"SELECT decode(X'', {literal(name)})").collect()
+        except Exception as error:
+            raise InputError(f"Spark cannot read --encoding {encoding}; save the file as UTF-8.") from error
+    return name
+
+
+class Listing:
+    """A file, a folder or a pattern."""
+
+    def __init__(self, spark: SparkSession, path: str) -> None:
+        self.spark, self.path, self.files = spark, path, Files(spark)
+        self.roots = self.files.glob(path)
+        if not self.roots:
+            raise InputError(
+                f"The input {path} does not exist. Check the path; for a catalog name, add --format table."
+            )
+        below = (self.files.children(root.path) if root.is_folder else [root] for root in self.roots)
+        self.entries = [entry for group in below for entry in data_files(self.files, group) if entry.size]
+        if not self.entries:
+            raise InputError(f"The input {path} is empty, or has only names that start with _ or a dot; give rows.")
+        self.first = self.entries[0]
+        self._base = self._common_folder()
+        self._folders = {part for e in self.entries for part in e.path[len(self._base) :].split("/")[1:-1]}
+
+    def _common_folder(self) -> str:
+        """Where COL=VALUE folders start to count as columns: a pattern that picks among them keeps them."""
+        parts = self.files.qualify(self.path).split("/")
+        if len(self.roots) == 1 and self.roots[0].path == "/".join(parts):
+            return self.roots[0].path
+        return "/".join(parts[: next((i for i, part in enumerate(parts) if re.search(r"[*?\[{]", part)), len(parts))])
+
+    def head(self, entry: Entry, size: int = HEAD_BYTES) -> tuple[bytes, bool]:
+        """A file's first bytes, unpacked, and whether they are all of it."""
+        packed = entry.name.endswith((".gz", ".bz2"))
+        data = self.files.read(entry.path, HEAD_BYTES if entry.name.endswith(".bz2") else size)
+        if not packed:
+            return data, len(data) == entry.size
+        unpacker = zlib.decompressobj(wbits=31) if entry.name.endswith(".gz") else bz2.BZ2Decompressor()
+        try:
+            return unpacker.decompress(data, size), unpacker.eof and not unpacker.unused_data
+        except (zlib.error, OSError) as error:
+            raise InputError(f"{entry.path} cannot be unpacked ({error}); fetch it again, or rename it.") from error
+
+    def text(self, entry: Entry, encoding: str | None, size: int = HEAD_BYTES) -> str:
+        """A file's first whole lines, each ended by a line feed."""
+        data, whole = self.head(entry, size)
+        try:
+            text = codecs.getincrementaldecoder(encoding or "utf-8")().decode(data, whole)
+        except LookupError:
+            raise InputError(f"--encoding is {encoding!r}; give a name such as cp1252, gbk or utf-16.") from None
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise InputError(
+                f"Line {line} of {entry.path} is not {encoding or 'UTF-8'} text. Give the file's --encoding, such as "
+                "cp1252, cp850, gbk or utf-16, or else its --format. Spreadsheets must be saved as CSV."
+            ) from None
+        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        return text if whole else text[: text.rfind("\n") + 1] or text
+
+    def load(self, reader: DataFrameReader, schema: StructType | None = None) -> DataFrame:
+        """All the files as one frame, with a column for each level of COL=VALUE folders."""
+        partitions = [name.partition("=") for name in self._folders]
+        paths = [root.path for root in self.roots if root.is_folder or not _is_hidden(root.name)]
+        if partitions and all(equals for _, equals, _ in partitions):
+            reader = reader.option("basePath", self._base)
+        elif any(root.is_folder for root in self.roots) and not any(equals for _, equals, _ in partitions):
+            reader = reader.option("recursiveFileLookup", True)  # Spark would pass over plain subfolders in silence.
+        with explained(f"Cannot read {self.path}"):
+            paths = list(map(storage.literal, paths))
+            frame = (reader.schema(schema) if schema else reader).load(paths)
+            padded = {key for key, _, value in partitions if re.fullmatch(r"0\d+", value)}
+            if padded:  # Spark would read the folder store=007 as the number 7.
+                items = StructType([item for item in frame.schema if item.name not in padded])
+                for name in sorted(padded & set(frame.columns)):
+                    items.add(name, StringType())
+                frame = reader.schema(items).load(paths)
+        return frame
+
+    def table(self, frame: DataFrame, sample: Sample | None = None) -> Table:
+        paths = tuple(root.path for root in self.roots)
+        return Table(frame, digest(self.entries), paths, sum(entry.size for entry in self.entries), sample or {})

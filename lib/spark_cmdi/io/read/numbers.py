@@ -1,0 +1,71 @@
+"""Numbers out of columns of any type. Missing stays null, unreadable text becomes NaN, and no row raises."""
+
+import re
+from collections.abc import Sequence
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql.types import BooleanType, DataType, DoubleType, NullType, NumericType, StringType
+
+from spark_cmdi.errors import InputError
+from spark_cmdi.io.read.columns import Columns, Field, Sample
+
+NAN = "double('NaN')"
+NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?", re.ASCII) for mark in ".,"}
+_MEANT_AS_NUMBER = re.compile(r"[-+−(]?\d[\d.,'’\s]*[-)]?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MISFIT_SHARE = 0.01  # Fewer are dirty cells, which are counted as unusable rows; more are the column's format.
+
+
+def decimal_mark(sample: Sample, decimal: str | None) -> str:
+    """The mark that reads these columns of text. A comma is taken unasked only where it cannot mean thousands."""
+    columns = {name: [value.strip() for value in values if value] for name, values in sample.items()}
+    if decimal is None:
+        commas = [v for values in columns.values() for v in values if "," in v and NUMBER[","].fullmatch(v)]
+        points = any("." in v and NUMBER["."].fullmatch(v) for values in columns.values() for v in values)
+        decimal = "," if not points and not all(map(_THOUSANDS.fullmatch, commas)) else "."
+    for name, values in columns.items():
+        misfits = [v for v in values if not NUMBER[decimal].fullmatch(v) and _MEANT_AS_NUMBER.fullmatch(v)]
+        if len(misfits) > _MISFIT_SHARE * len(values):
+            other, mark = (",", "comma") if decimal == "." else (".", "point")
+            raise InputError(
+                f"Column {name!r} holds {misfits[0]!r}, which is not a number with the decimal mark {decimal!r}. "
+                f"If the file uses a decimal {mark}, give --decimal '{other}'. Otherwise write plain numbers: "
+                "digits 0-9, a leading - as the minus sign, one kind of decimal mark and no thousands separators."
+            )
+    return decimal
+
+
+def parse(sql: str, decimal: str | None, to: str = "DOUBLE") -> str:
+    """SQL for the number in a text, or null. Swapping the marks keeps 1.200 from passing as 1.2 among commas."""
+    text = f"translate({sql}, ',.', '.,')" if decimal == "," else sql
+    return f"try_cast({text} AS {to})"
+
+
+def _check_type(data_type: DataType, subject: str) -> None:
+    if not isinstance(data_type, NumericType | StringType | BooleanType | NullType):
+        raise InputError(f"{subject} has type {data_type.simpleString()}; give a column of numbers.")
+
+
+def number(field: Field, decimal: str | None) -> str:
+    """SQL for `field` as a double; the field's own SQL if it is one."""
+    _check_type(field.type, f"Column {field.name!r}")
+    if field.is_text:
+        return f"coalesce({parse(field.sql, decimal)}, if(trim({field.sql}) != '', {NAN}, NULL))"
+    return field.sql if isinstance(field.type, DoubleType) else f"double({field.sql})"
+
+
+def numbers(columns: Columns, fields: Sequence[Field], decimal: str | None) -> list[str]:
+    """SQL for each of `fields` as a double, after a look at how those that are text spell their numbers."""
+    mark = decimal_mark(columns.first_values([field for field in fields if field.is_text]), decimal)
+    return [number(field, mark) for field in fields]
+
+
+def to_number(column: Column, data_type: DataType, decimal: str | None = None) -> Column:
+    """`number` for a `Column`."""
+    _check_type(data_type, "The column")
+    if not isinstance(data_type, StringType):
+        return column.cast("double")
+    text = F.translate(column, ",.", ".,") if decimal == "," else column
+    # Spark 3.5 has no Column.try_cast; try_multiply casts its argument as leniently.
+    return F.coalesce(F.try_multiply(text, F.lit(1.0)), F.when(F.trim(column) != "", float("nan")))

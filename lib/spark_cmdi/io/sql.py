@@ -1,0 +1,59 @@
+"""Users' names and values as Spark SQL, and Spark's errors as messages."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import dropwhile
+
+from pyspark.errors import AnalysisException, IllegalArgumentException
+from pyspark.sql import SparkSession
+
+from spark_cmdi.errors import InputError
+
+_REFUSAL = re.compile(r"<refused>(.*?)</refused>", re.DOTALL)
+
+
+def quote(name: str) -> str:
+    """`name` as one identifier, whatever it holds."""
+    return "`" + name.replace("`", "``") + "`"
+
+
+def literal(text: str) -> str:
+    """`text` as a string constant. Spark fills in `${...}` even between quotes, so dollars are escaped too."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("$", "\\u0024") + "'"
+
+
+def refuse(before: str, found: str, after: str) -> str:
+    """SQL that stops a scan which finds its file broken; the message shows the start of the expression `found`."""
+    parts = literal(f"<refused>{before}"), f"left({found}, 200)", literal(f"{after}</refused>")
+    return f"raise_error(concat_ws('', {', '.join(parts)}))"
+
+
+def refusal(error: BaseException) -> str | None:
+    """The message of `refuse`, if that is what failed a Spark job."""
+    found = _REFUSAL.search(str(error))
+    return found[1] if found else None
+
+
+@contextmanager
+def explained(context: str) -> Iterator[None]:
+    """Report what Spark cannot plan as bad input: `context`, then Spark's reason without its plan."""
+    try:
+        yield
+    except (AnalysisException, IllegalArgumentException) as error:
+        reason = re.sub(r"^\[[\w.]+\] | ?SQLSTATE.*|; line \d+ pos.*", "", str(error).strip().partition("\n")[0])
+        raise InputError(f"{context}: {reason}") from error
+
+
+def describe(spark: SparkSession, table: str) -> dict[str, str]:
+    """What the catalog says of a table beyond its columns, such as its Provider and Location."""
+    rows = spark.sql(f"DESCRIBE TABLE EXTENDED {table}").collect()
+    details = dropwhile(lambda row: row[0] != "# Detailed Table Information", rows)
+    return {row[0]: row[1] for row in details}
+
+
+def missing_format(kind: str, option: str) -> str:
+    return (
+        f"This Spark lacks {kind.title()}: give `{option} {kind}`, so that cmdi starts Spark with it or, under "
+        "spark-submit, add its jar and its spark.sql settings."
+    )

@@ -1,0 +1,215 @@
+"""Tables for dashboards: NAME_labels, NAME_clusters and NAME_changes, of which a run replaces one partition each."""
+
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_cmdi.errors import InputError
+from spark_cmdi.io.read.points import output_names
+from spark_cmdi.io.sql import describe, explained, literal, missing_format, quote
+from spark_cmdi.runtime.files import Files
+from spark_cmdi.settings import Platform, Tables
+
+KINDS = ("labels", "clusters", "changes")
+RUN_ID = "run_id"
+_OWN_COLUMNS = (RUN_ID, "cell", "cluster", "status", "rows", "volume", "cut", "di")
+_TRANSACTIONAL = ("delta", "iceberg")
+_SETTINGS = {
+    "spark.sql.sources.partitionOverwriteMode": "static",  # The dynamic mode keeps old rows when there are no new.
+    "spark.sql.variable.substitute": "false",  # A column may be called ${env:HOME}.
+}
+
+
+def table_needs(tables: Tables, platform: Platform) -> set[str]:
+    """What an embedded session must have for `write_tables`. It finds the formats that --conf mentions by itself."""
+    if tables.table is None:
+        return set()
+    own_catalog = f"spark.sql.catalog.{tables.table.partition('.')[0]}="
+    found = {tables.table_format} if tables.table_format in _TRANSACTIONAL else set()
+    return {str(need) for need in found} | (
+        set() if any(s.startswith(own_catalog) for s in platform.conf) else {"hive"}
+    )
+
+
+def _partition(tables: Tables) -> dict[str, str]:
+    column, _, value = (tables.partition or "").partition("=")
+    return {column: value} if column else {}
+
+
+def _name(tables: Tables, kind: str) -> str:
+    return ".".join(map(quote, f"{tables.table}_{kind}".split(".")))
+
+
+def _catalog(spark: SparkSession, tables: Tables) -> tuple[str, str]:
+    """The name of the catalog that the tables are in, and its class in lower case."""
+    first, dot, _ = str(tables.table).partition(".")
+    named = dot and (first == "spark_catalog" or spark.conf.get(f"spark.sql.catalog.{first}", None))
+    name = first if named else spark.catalog.currentCatalog()
+    return name, (spark.conf.get(f"spark.sql.catalog.{name}", None) or "").lower()
+
+
+def _new_format(spark: SparkSession, tables: Tables) -> str:
+    _, plugin = _catalog(spark, tables)
+    default = str(spark.conf.get("spark.sql.sources.default"))
+    kind = tables.table_format or next((kind for kind in _TRANSACTIONAL if kind in plugin), default)
+    if kind == "iceberg" and kind not in plugin:
+        raise InputError(
+            f"--table {tables.table} is not in an Iceberg catalog. Define one, as in --conf "
+            "spark.sql.catalog.lake=org.apache.iceberg.spark.SparkCatalog with its type and warehouse, and start "
+            "the table's name with it: lake.maps.zones."
+        )
+    if kind == "delta" and not plugin:
+        raise InputError(missing_format(kind, "--table-format"))
+    return kind
+
+
+def _namespace(spark: SparkSession, tables: Tables) -> str:
+    return ".".join(map(quote, str(tables.table).split(".")[:-1] or [spark.catalog.currentDatabase()]))
+
+
+def _check_existing(spark: SparkSession, name: str, tables: Tables) -> None:
+    columns = spark.catalog.listColumns(name)
+    if RUN_ID not in [column.name.lower() for column in columns]:
+        raise InputError(f"The table {name} exists but has no {RUN_ID}, so it is not a run's. Give another --table.")
+    partitioned = [column.name.lower() for column in columns if column.isPartition]
+    if partitioned != [column.lower() for column in _partition(tables)]:
+        fix = f"Give --partition {partitioned[0]}=VALUE" if len(partitioned) == 1 else "Drop --partition"
+        how = f"partitioned by {', '.join(partitioned)}" if partitioned else "not partitioned"
+        raise InputError(f"The table {name} is {how}, and other runs' rows must stay. {fix}, or give another --table.")
+    provider = describe(spark, name).get("Provider", "a view").lower()
+    if tables.table_format not in (None, provider):
+        raise InputError(f"The table {name} is {provider}; drop --table-format, or give another --table.")
+
+
+def check_tables(spark: SparkSession, tables: Tables) -> None:
+    """Refuse now what `write_tables` would refuse after the work. Nothing is created."""
+    if tables.table is None:
+        return
+    if any(column.lower() in _OWN_COLUMNS for column in _partition(tables)):
+        raise InputError(f"--partition {tables.partition} names a column of the results; choose another, such as day.")
+    with explained(f"--table {tables.table} cannot be used"):
+        existing = [name for name in (_name(tables, kind) for kind in KINDS) if spark.catalog.tableExists(name)]
+        for name in existing:
+            _check_existing(spark, name, tables)
+        if existing or _new_format(spark, tables) == "iceberg":  # Iceberg's namespaces are made as needed.
+            return
+        if not re.fullmatch(r"\w+", tables.table.rpartition(".")[2], re.ASCII):
+            raise InputError(f"--table is {tables.table!r}; use only letters, digits and _ in its last part.")
+        if not spark.catalog.databaseExists(namespace := _namespace(spark, tables)):
+            raise InputError(f"--table {tables.table} is in {namespace}, which does not exist. Create that database.")
+
+
+@contextmanager
+def _settings(spark: SparkSession) -> Iterator[None]:
+    before = {key: str(spark.conf.get(key)) for key in _SETTINGS}
+    try:
+        for key, value in _SETTINGS.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, value in before.items():
+            spark.conf.set(key, value)
+
+
+def _ddl(kind: T.DataType) -> str:
+    if isinstance(kind, T.StructType):
+        return f"STRUCT<{', '.join(f'{quote(item.name)}: {_ddl(item.dataType)}' for item in kind)}>"
+    if isinstance(kind, T.ArrayType):
+        return f"ARRAY<{_ddl(kind.elementType)}>"
+    if isinstance(kind, T.MapType):
+        return f"MAP<{_ddl(kind.keyType)}, {_ddl(kind.valueType)}>"
+    return "string" if isinstance(kind, T.NullType) else kind.simpleString()
+
+
+def _definitions(items: list[T.StructField]) -> str:
+    return f"({', '.join(f'{quote(item.name)} {_ddl(item.dataType)}' for item in items)})"
+
+
+def _stamped(frame: DataFrame, partition: Mapping[str, str], run_id: str) -> DataFrame:
+    """`frame` with the run's id and partition, and with ML vectors as arrays, which SQL can read."""
+    stamps = {RUN_ID: run_id, **partition}
+    frame = frame.toDF(*output_names(frame.columns, [name.lower() for name in stamps]))
+    for item in frame.schema:
+        if item.dataType.simpleString() == "vector":
+            from pyspark.ml.functions import vector_to_array
+
+            vector = frame[quote(item.name)]
+            frame = frame.withColumn(item.name, F.when(vector.isNotNull(), vector_to_array(vector)))
+    return frame.withColumns({name: F.lit(value) for name, value in stamps.items()})
+
+
+def _forgotten_folder(spark: SparkSession, tables: Tables, kind: str) -> str | None:
+    """Where an earlier job left this table, if Spark's catalog is the one in memory, which forgets."""
+    if _catalog(spark, tables)[0] != "spark_catalog" or spark.conf.get("spark.sql.catalogImplementation") == "hive":
+        return None
+    database = spark.catalog.getDatabase(_namespace(spark, tables)).locationUri
+    folder = f"{database}/{str(tables.table).rpartition('.')[2].lower()}_{kind}"
+    return folder if Files(spark).children(folder) else None
+
+
+def _create(spark: SparkSession, tables: Tables, kind: str, schema: T.StructType) -> None:
+    provider, partition = _new_format(spark, tables), _partition(tables)
+    folder = None if provider == "iceberg" else _forgotten_folder(spark, tables, kind)
+    clauses = [_definitions(schema.fields), f"USING {provider}"]
+    clauses += [f"PARTITIONED BY ({quote(column)})" for column in partition]
+    if provider == "delta" and re.search(r"`[^`]*[ ,;{}()\n\t=][^`]*`", re.sub(r"`([^`]*)`[^`]*", r"`\1`", clauses[0])):
+        clauses.append("TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")  # Only then may names hold these.
+    if provider == "iceberg" and not spark.catalog.databaseExists(_namespace(spark, tables)):
+        spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {_namespace(spark, tables)}")
+    if folder:
+        clauses = [*(["USING delta"] if provider == "delta" else clauses), f"LOCATION {literal(folder)}"]
+    spark.sql(f"CREATE TABLE IF NOT EXISTS {_name(tables, kind)} {' '.join(clauses)}")
+    if folder:
+        _check_existing(spark, _name(tables, kind), tables)
+        if partition and provider != "delta":
+            spark.catalog.recoverPartitions(_name(tables, kind))
+
+
+def _aligned(spark: SparkSession, name: str, frame: DataFrame, partition: Mapping[str, str]) -> DataFrame:
+    """`frame` with the table's columns. The table gains those that are new; those that the run lacks are null."""
+    held = {column.lower() for column in spark.table(name).columns}
+    if new := [item for item in frame.schema if item.name.lower() not in held]:
+        spark.sql(f"ALTER TABLE {name} ADD COLUMNS {_definitions(new)}")
+    given = {column.lower() for column in frame.columns} - {column.lower() for column in partition}
+    constants = {column.lower(): value for column, value in partition.items()}
+    return frame.select(
+        (frame[quote(item.name)] if key in given else F.lit(constants.get(key)).cast(item.dataType)).alias(item.name)
+        for item in spark.table(name).schema
+        for key in [item.name.lower()]
+    )
+
+
+def _replace(spark: SparkSession, name: str, frame: DataFrame, partition: Mapping[str, str]) -> None:
+    """One statement, which Delta and Iceberg commit whole or not at all."""
+    view = f"cmdi_{uuid.uuid4().hex}"
+    _aligned(spark, name, frame, partition).drop(*partition).createTempView(view)
+    where = "".join(f"PARTITION ({quote(column)} = {literal(value)})" for column, value in partition.items())
+    try:
+        spark.sql(f"INSERT OVERWRITE TABLE {name} {where} SELECT * FROM {view}")
+    finally:
+        spark.catalog.dropTempView(view)
+
+
+def write_tables(spark: SparkSession, tables: Tables, frames: Mapping[str, DataFrame], run_id: str) -> None:
+    """Replace the run's partition of each table by `frames[kind]`, or empty it if the run has no such frame."""
+    if tables.table is None:
+        return
+    check_tables(spark, tables)
+    partition = _partition(tables)
+    with _settings(spark):
+        for kind in KINDS:
+            name = _name(tables, kind)
+            with explained(f"Cannot write the table {name}"):
+                exists = spark.catalog.tableExists(name)
+                if kind in frames:
+                    frame = _stamped(frames[kind], partition, run_id)
+                    if not exists:
+                        _create(spark, tables, kind, frame.schema)
+                    _replace(spark, name, frame, partition)
+                elif exists:
+                    _replace(spark, name, spark.range(0).select(), partition)
