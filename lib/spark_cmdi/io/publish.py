@@ -180,7 +180,9 @@ def _require_replaceable(files: Files, output: str, summary: dict[str, Any] | No
     if summary is None and files.children(output):
         problem = "exists and is not a run, so even --overwrite leaves it alone; choose another output"
     elif summary is not None and not overwrite:
-        problem = "already holds a different run; add --overwrite to replace it, or choose another output"
+        problem = (
+            "already holds a run that is different or damaged; add --overwrite to replace it, or choose another output"
+        )
     else:
         return
     raise InputError(redact(f"The output {output} {problem}."))

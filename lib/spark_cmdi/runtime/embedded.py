@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from spark_cmdi.runtime import jars
 from spark_cmdi.runtime.executors import PACKAGE, is_local
-from spark_cmdi.runtime.jvm import ClassArchive, Jvm, environment, spark_conf_folder
+from spark_cmdi.runtime.jvm import ClassArchive, Jvm, environment, read_properties, spark_conf_folder
 
 WORKER_ENV = {
     # Spark runs a task on every core already.
@@ -29,12 +29,6 @@ _EXTENSIONS = {
     "iceberg": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
 }
 _MENTIONS = {"delta": r"io\.delta\.|\.sql\.delta\.", "iceberg": r"org\.apache\.iceberg\.", "s3a": r"s3a://"}
-
-
-def read_properties(path: Path) -> dict[str, str]:
-    """The settings in a file such as spark-defaults.conf."""
-    text = re.sub(r"\\\n\s*", "", path.read_text())
-    return dict(re.findall(r"(?m)^[ \t]*([^#!\s=:]+)[ \t]*[=:]?[ \t]*(.*?)[ \t]*$", text))
 
 
 def _add(conf: dict[str, str], key: str, *items: str) -> None:
@@ -97,6 +91,8 @@ def embedded_session(given: Mapping[str, str], needs: Collection[str], verbose: 
         archive = ClassArchive(found.get("graphframes", []), may_record=may_record)
         python = conf.get("spark.pyspark.python") or (None if local else os.environ.get("PYSPARK_PYTHON"))
         env = {"PYSPARK_PYTHON": python or sys.executable}
+        if os.environ.get("LC_ALL") in ("C", "POSIX"):
+            env["LC_ALL"] = "C.UTF-8"  # Java could otherwise open only ASCII paths.
         if local:
             # These come after Spark's own jars, and are not copied at each start as `spark.jars` would be.
             env["SPARK_DIST_CLASSPATH"] = os.pathsep.join(filter(None, [os.getenv("SPARK_DIST_CLASSPATH"), *paths]))

@@ -24,8 +24,8 @@ _SHIP = "Make an archive with `cmdi pack FOLDER` and submit with the command tha
 T = TypeVar("T")
 
 
-def is_local(master: str) -> bool:
-    return re.fullmatch(r"local(\[.*\])?", master) is not None
+def is_local(master: str | None) -> bool:
+    return re.fullmatch(r"local(\[.*\])?", master or "") is not None
 
 
 def _everywhere(spark: "SparkSession", probe: Callable[[int], T]) -> set[T]:

@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -50,10 +51,16 @@ class Files:
     """The file systems that a session can reach, with its credentials."""
 
     def __init__(self, spark: "SparkSession") -> None:
+        self._spark = spark
         self._jvm = cast(Any, spark._jvm)
-        self._conf = spark._jsparkSession.sessionState().newHadoopConf()
-        self._path = self._jvm.org.apache.hadoop.fs.Path
-        self._local_by_default = self._conf.get("fs.defaultFS", "file:").startswith("file:")
+
+    @cached_property
+    def _conf(self) -> Any:
+        return self._spark._jsparkSession.sessionState().newHadoopConf()
+
+    @cached_property
+    def _path(self) -> Any:
+        return self._jvm.org.apache.hadoop.fs.Path
 
     def _open(self, path: str) -> tuple[Any, Any]:
         """Hadoop's file system and path."""
@@ -69,7 +76,7 @@ class Files:
         """The operating system's absolute path, or None on another file system."""
         if path.startswith("file:"):
             return os.path.abspath(re.sub(r"^file:(//(localhost)?(?=/))?", "", path))
-        if self._local_by_default and not re.match(r"[A-Za-z][\w+.-]*:/", path):
+        if not re.match(r"[A-Za-z][\w+.-]*:/", path) and self._conf.get("fs.defaultFS", "file:").startswith("file:"):
             return os.path.abspath(path)
         return None
 
@@ -189,7 +196,7 @@ class Files:
     def delete(self, path: str) -> None:
         """Remove a file or a whole folder, if it is there."""
         if local := self.local(path):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, NotADirectoryError):
                 (shutil.rmtree if os.path.isdir(local) and not os.path.islink(local) else os.unlink)(local)
         else:
             system, location = self._open(path)

@@ -11,6 +11,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
+import pyspark
+
 from spark_cmdi.errors import InputError
 from spark_cmdi.runtime.jvm import Jvm, cache_folder, java, spark_home
 
@@ -46,6 +48,8 @@ def coordinates(need: str) -> str:
     if core is None:
         raise InputError(f"There is no Spark in {spark_home()}; unset SPARK_HOME, or point it at a Spark.")
     scala, line = core.partition("_")[2], ".".join(shipped[core].split(".")[:2])
+    if not pyspark.__version__.startswith(f"{line}."):
+        raise InputError(f"SPARK_HOME has Spark {line} but PySpark is {pyspark.__version__}; unset SPARK_HOME.")
     if need == "graphframes":
         return graphframes_coordinates(line, scala)
     if need == "iceberg":

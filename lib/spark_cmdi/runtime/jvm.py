@@ -40,6 +40,12 @@ def spark_conf_folder() -> Path:
     return Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf")
 
 
+def read_properties(path: Path) -> dict[str, str]:
+    """The settings in a file such as spark-defaults.conf."""
+    text = re.sub(r"\\\n\s*", "", path.read_text())
+    return dict(re.findall(r"(?m)^[ \t]*([^#!\s=:]+)[ \t]*[=:]?[ \t]*(.*?)[ \t]*$", text))
+
+
 def java() -> Path:
     """The Java that Spark's scripts will choose."""
     home = os.environ.get("JAVA_HOME")

@@ -3,9 +3,10 @@
 import logging
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
+import pyspark
 from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
@@ -59,33 +60,26 @@ def require_classic_with_graphframes(spark: SparkSession) -> None:
     """Refuse Spark Connect, and a session whose GraphFrames jar is missing or was built for another Spark or Scala."""
     if ".connect." in type(spark).__module__:
         raise InputError(_NO_CONNECT)
-    jvm: Any = spark._jvm
+    _require_graphframes(spark._jvm)
+
+
+def _require_graphframes(jvm: Any) -> None:
+    package = graphframes_coordinates(pyspark.__version__, jvm.scala.util.Properties.versionNumberString())
     loader = jvm.Thread.currentThread().getContextClassLoader()
-    try:
-        # Listing the methods links their types, which a jar for another Scala or without its companion lacks.
-        for name in ("org.graphframes.GraphFramePythonAPI", "org.graphframes.GraphFrame"):
-            loader.loadClass(name).getDeclaredMethods()
-        origin = loader.getResource("org/graphframes/GraphFrame.class").toString()
-        problem = None if _fits(origin, spark) else "was built for another Spark or Scala"
-    except Py4JJavaError as error:
-        missing = error.java_exception.getClass().getSimpleName() == "ClassNotFoundException"
-        problem = "is missing" if missing else "is incomplete, or was built for another Spark or Scala"
-    if problem:
-        package = graphframes_coordinates(spark.version, _scala(spark))
-        raise InputError(
-            f"The GraphFrames jar {problem}. Start Spark with `--packages {package}`. {offline_recipe('graphframes')}"
-        )
-
-
-def _scala(spark: SparkSession) -> str:
-    jvm: Any = spark._jvm
-    return ".".join(jvm.scala.util.Properties.versionNumberString().split(".")[:2])
-
-
-def _fits(origin: str, spark: SparkSession) -> bool:
-    """Whether a jar's name, if it tells at all, tells of this Spark and Scala."""
-    name = origin.partition("!")[0].rpartition("/")[2]
-    return "graphframes-spark" not in name or f"graphframes-spark{spark.version[0]}_{_scala(spark)}" in name
+    resource = loader.getResource("org/graphframes/GraphFrame.class")
+    if resource is None:
+        problem = "is missing"
+    else:
+        jar = resource.toString().partition("!")[0].rpartition("/")[2]
+        with suppress(Py4JJavaError):
+            # Listing the methods links their types, which fails for another Scala or without the companion jar.
+            loader.loadClass("org.graphframes.GraphFrame").getDeclaredMethods()
+            if "graphframes-spark" not in jar or package.split(":")[1] in jar:
+                return
+        problem = f"{jar} lacks its graphx companion, or was built for another Spark or Scala"
+    raise InputError(
+        f"The GraphFrames jar {problem}. Start Spark with `--packages {package}`. {offline_recipe('graphframes')}"
+    )
 
 
 def _given(platform: Platform) -> dict[str, str]:
@@ -120,6 +114,7 @@ def _asks_for_connect(conf: Mapping[str, str]) -> bool:
 def _submitted_session(conf: Mapping[str, str], verbose: bool) -> Iterator[SparkSession]:
     """A session in a JVM that is running already, with the platform's master and settings."""
     SparkContext._ensure_initialized()
+    _require_graphframes(SparkContext._jvm)  # Before waiting for a cluster's executors.
     settings = SparkConf().setAll(list(conf.items()))
     remember_secrets(dict(settings.getAll()))
     if not verbose:
