@@ -75,13 +75,16 @@ def accumulate(metric: Metric, rank: float, a: float, b: float) -> float:
 
 @inline
 def rank_between(metric: Metric, x: Array, i: int, y: Array, j: int) -> float:
+    u, v = np.uint64(i), np.uint64(j)
     rank = 0.0
-    if metric.form == SQUARES or metric.form >= ARC:
+    if SUM <= metric.form <= UNEQUAL:
         for a in range(x.shape[1]):
-            rank += (x[i, a] - y[j, a]) ** 2
+            rank = accumulate(metric, rank, x[u, a], y[v, a])
+    elif x.shape[1] == 3:
+        rank = (x[u, 0] - y[v, 0]) ** 2 + (x[u, 1] - y[v, 1]) ** 2 + (x[u, 2] - y[v, 2]) ** 2
     else:
         for a in range(x.shape[1]):
-            rank = accumulate(metric, rank, x[i, a], y[j, a])
+            rank += (x[u, a] - y[v, a]) ** 2
     return rank
 
 

@@ -101,7 +101,7 @@ def connected_parts(graph: Graph, labels: Array) -> Array:
         root = find_root(parent, u)
         for e in range(graph.indptr[u], graph.indptr[u + 1]):
             v = graph.indices[e]
-            if (labels[min(u, v)] == labels[u]) & (parent[min(u, v)] != root):
+            if (v < u) & (labels[min(u, v)] == labels[u]) & (parent[min(u, v)] != root):
                 other = find_root(parent, v)
                 parent[max(root, other)] = min(root, other)
                 root = min(root, other)

@@ -8,10 +8,11 @@ import numpy as np
 from spark_cmdi.core.arrays import draw
 from spark_cmdi.core.jit import Array, inline, jit
 from spark_cmdi.core.partition.graph import Graph
-from spark_cmdi.core.partition.objective import UNBOUNDED, Goal, cell_totals, worth
+from spark_cmdi.core.partition.objective import UNBOUNDED, Goal, worth
 
 INNER, VOLUME, WORTH, LINK = range(4)
 WINDOW = 4096
+HUB = 3  # A hub has this many times its proposer's volume. Near equals must choose each other, or cells snowball.
 SLACK = 1e-9  # A gain counts if it is above this share of the mover's volume.
 
 
@@ -27,7 +28,7 @@ def visiting_order(n: int, seed: int) -> Array:
 
 @jit
 def _table(inner: Array, volume: Array, goal: Goal) -> Array:
-    table = np.zeros((len(inner), 4))
+    table = np.zeros((len(volume), 4))
     for cell in range(len(inner)):
         table[cell, INNER], table[cell, VOLUME] = inner[cell], volume[cell]
         if inner[cell]:
@@ -76,7 +77,7 @@ def _best(
 def merge_best(graph: Graph, goal: Goal) -> Array:
     """A round of GDIMAOP. Every vertex proposes its best merge; the proposals are taken in order of gain.
 
-    A vertex accepts any number of them, each only while its true gain is positive, so hubs do not stall the rounds.
+    A hub accepts any number of them, each only while its true gain is positive, so hubs do not stall the rounds.
     """
     n = len(graph.volume)
     labels, rows = np.arange(n, dtype=np.int32), graph.rows.copy()
@@ -90,6 +91,9 @@ def merge_best(graph: Graph, goal: Goal) -> Array:
     for u in np.argsort(losses, kind="mergesort"):
         target = targets[u]
         if losses[u] >= 0 or joined[u] or labels[target] != target:
+            continue
+        mutual = losses[u] <= losses[target] * (1 - 1e-12) and not joined[target]
+        if not mutual and graph.volume[target] < HUB * graph.volume[u]:
             continue
         for e in range(graph.indptr[u], graph.indptr[u + 1]):
             if graph.indices[e] < n and labels[graph.indices[e]] == target:
@@ -131,7 +135,7 @@ def merge_within(graph: Graph, cells: Array, order: Array, goal: Goal) -> Array:
 def move_vertices(graph: Graph, labels: Array, inner: Array, order: Array, goal: Goal) -> Array:
     """Move vertices to their best cell, or out on their own, until no neighbour of a mover wants to follow.
 
-    `inner` is each cell's inner weight. Changes `labels`, and returns the new inner weights.
+    `inner` is each cell's inner weight, and may stop at the last cell in use. Changes `labels`, and returns the new inner weights.
     """
     n = len(labels)
     volume, rows, members = np.zeros(n), np.zeros(n, np.int64), np.zeros(n, np.int32)

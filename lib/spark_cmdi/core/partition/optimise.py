@@ -11,8 +11,9 @@ from spark_cmdi.core.partition.objective import Goal, cell_totals, information, 
 Trace = list[tuple[float, int]]  # After each round: this graph's share of DI in bits, and its number of cells.
 
 
-def _state(graph: Graph, labels: Array, goal: Goal) -> tuple[float, int]:
-    return float(information(*cell_totals(graph, labels), goal.volume).sum()), int(labels.max(initial=-1)) + 1
+def _state(graph: Graph, labels: Array, inner: Array, goal: Goal) -> tuple[float, int]:
+    used = np.flatnonzero(np.bincount(labels))
+    return float(information(inner[used], np.bincount(labels, graph.volume)[used], goal.volume).sum()), len(used)
 
 
 def merge_rounds(graph: Graph, labels: Array, goal: Goal) -> tuple[Array, Trace]:
@@ -31,35 +32,38 @@ def merge_rounds(graph: Graph, labels: Array, goal: Goal) -> tuple[Array, Trace]
 
 
 @jit
-def _improve(graph: Graph, labels: Array, inner: Array, goal: Goal, seed: int) -> tuple[Array, Array]:
-    """One pass: move vertices, merge them into pieces of their cells, and do the same to the graph of pieces.
+def _move(graph: Graph, labels: Array, inner: Array, goal: Goal, seed: int) -> Array:
+    return move_vertices(graph, labels, inner, visiting_order(len(labels), seed + len(labels)), goal)
 
-    Takes and returns labels in [0, n) with the inner weight of each cell.
+
+@jit
+def _improve(graph: Graph, cells: Array, inner: Array, goal: Goal, seed: int, split: bool) -> tuple[Array, Array]:
+    """One pass: merge vertices into pieces of their cells, move the pieces, and so on up; then move back down.
+
+    Takes and returns labels in [0, n) with each cell's inner weight. Without `split`, the first pieces are the cells.
     """
-    n = len(labels)
-    cells, place = labels.copy(), np.arange(n, dtype=np.int32)
+    levels = []
     while True:
-        order = visiting_order(len(cells), seed + len(cells))
-        inner = move_vertices(graph, cells, inner, order, goal)
-        pieces = merge_within(graph, cells, order, goal)
+        n = len(cells)
+        pieces = merge_within(graph, cells, visiting_order(n, seed), goal) if split else cells.copy()
         count = renumber(pieces)
-        if count == len(cells):
+        if count == n:
             break
-        coarse, names = np.empty(count, np.int32), np.full(len(cells), -1, np.int32)
-        coarse_inner = np.zeros(count)
-        for u in range(len(cells)):
+        coarse, names, coarse_inner = np.empty(count, np.int32), np.full(n, -1, np.int32), np.zeros(count)
+        for u in range(n):
             if names[cells[u]] < 0:
                 names[cells[u]], coarse_inner[pieces[u]] = pieces[u], inner[cells[u]]
             coarse[pieces[u]] = names[cells[u]]
-        for u in range(n):
-            place[u] = pieces[place[u]]
-        graph, cells, inner = contract(graph, pieces, count, count), coarse, coarse_inner
-    result = np.zeros(n)
-    for u in range(n):
-        place[u] = cells[place[u]]
-    for cell in range(len(inner)):
-        result[cell] = inner[cell]
-    return place, result
+        levels.append((graph, pieces))
+        graph, cells, split = contract(graph, pieces, count, count), coarse, True
+        inner = _move(graph, cells, coarse_inner, goal, seed)
+    while levels:
+        graph, pieces = levels.pop()
+        for u in range(len(pieces)):
+            pieces[u] = cells[pieces[u]]
+        cells = pieces
+        inner = _move(graph, cells, inner, goal, seed + 1)
+    return cells, inner
 
 
 @jit
@@ -98,23 +102,28 @@ def _challenge(graph: Graph, labels: Array, goal: Goal, seed: int, tries: int) -
             if dissolved[labels[u]] or names[labels[u]] < 0:
                 names[labels[u]] = u
             rival[u] = names[labels[u]]
-        inner = cell_totals(graph, rival)[0]
-        for repeat in range(2):
-            rival, inner = _improve(graph, rival, inner, goal, stream + repeat)
-        labels = _better_of(graph, labels, rival, goal)
+        if attempt % 5 == 4:
+            # Dense graphs need a start for one more cell, which no single vertex would make.
+            pool = draw(stream, -2, n)
+            for u in range(n):
+                if draw(stream + 1, u, 3) == 0:
+                    rival[u] = pool
+                elif rival[u] == pool:
+                    rival[u] = u
+        inner = _move(graph, rival, cell_totals(graph, rival)[0], goal, stream)
+        labels = _better_of(graph, labels, _improve(graph, rival, inner, goal, stream, attempt >= 0)[0], goal)
     return labels
 
 
 def refine(graph: Graph, labels: Array, goal: Goal, seed: int, passes: int, tries: int = 0) -> tuple[Array, Trace]:
-    """Improve dense `labels` by passes of moves and merges, then by `tries` challenges. DI never falls.
+    """Improve `labels` by passes of moves and merges, then by `tries` challenges. DI never falls.
 
     Returns dense labels of connected cells.
     """
-    trace = []
-    inner = cell_totals(graph, labels)[0]
+    labels, trace = labels.copy(), []
+    inner = _move(graph, labels, cell_totals(graph, labels)[0], goal, seed)
     for step in range(passes):
-        labels, inner = _improve(graph, labels, inner, goal, seed + 104729 * step)
-        volume = np.bincount(labels, graph.volume)
-        trace.append((float(information(inner[: len(volume)], volume, goal.volume).sum()), len(np.flatnonzero(np.bincount(labels)))))
+        trace.append(_state(graph, labels, inner, goal))
+        labels, inner = _improve(graph, labels, inner, goal, seed + 104729 * step, step > 0)
     labels = connected_parts(graph, _challenge(graph, labels, goal, seed, tries))
-    return labels, [*trace, _state(graph, labels, goal)]
+    return labels, [*trace, _state(graph, labels, cell_totals(graph, labels)[0], goal)]

@@ -1,0 +1,57 @@
+"""Approximate Euclidean search within one block, by a faiss HNSW index. Needs the `approximate` extra."""
+
+from typing import Any
+
+import numpy as np
+
+from spark_cmdi.core.arrays import offsets
+from spark_cmdi.core.graph.metrics import Metric, list_ranks
+from spark_cmdi.core.graph.search import Lists, search
+from spark_cmdi.core.jit import Array
+
+AIM = 0.98  # The search widens until it finds this share of a sample's true neighbours, or reaches `WIDEST`.
+WIDEST = 512
+
+
+def _faiss() -> Any:
+    import faiss
+
+    faiss.omp_set_num_threads(1)  # Threads would insert in a different order each time.
+    return faiss
+
+
+def _centred(points: Array, x: Array) -> Array:
+    sample = x[:: max(1, len(x) // 256)]
+    centre = np.median(sample, axis=0)
+    return np.subtract(points, centre, out=np.empty(points.shape, np.float32), casting="same_kind")
+
+
+def build_index(metric: Metric, x: Array, k: int) -> Array:
+    """The bytes of an index over `x`, set to the narrowest search that reaches the aim."""
+    faiss = _faiss()
+    index = faiss.IndexHNSWFlat(x.shape[1], 16)
+    index.hnsw.efConstruction = 64
+    index.add(_centred(x, x))
+    sample = np.ascontiguousarray(x[:: max(1, len(x) // 500)])
+    truth = search(metric, x, sample, np.full(len(sample), 1e300), k).found.reshape(len(sample), -1)
+    index.hnsw.efSearch = max(16, k)
+    while index.hnsw.efSearch < WIDEST:
+        found = index.search(_centred(sample, x), k)[1]
+        if (truth[:, :, None] == found[:, None, :]).any(axis=2).mean() >= AIM:
+            break
+        index.hnsw.efSearch = index.hnsw.efSearch * 3 // 2
+    return faiss.serialize_index(index)
+
+
+def search_index(metric: Metric, index: Array, x: Array, queries: Array, bounds: Array, k: int) -> Lists:
+    """As `search`, but some neighbours may be missed. What is found is ranked exactly."""
+    found = _faiss().deserialize_index(index).search(_centred(queries, x), k)[1].astype(np.int32)
+    if queries is x:
+        own = np.arange(len(x))
+        lost = own[(found != own[:, None]).all(axis=1)]
+        found[lost, -1] = lost
+    ranks = list_ranks(metric, queries, x, np.arange(len(queries) + 1) * k, np.maximum(found, 0).ravel())
+    ranks = np.where(found < 0, np.inf, ranks.reshape(found.shape))
+    order = np.argsort(ranks, axis=1, kind="stable")
+    within = np.take_along_axis(ranks, order, axis=1) <= bounds[:, None]
+    return Lists(offsets(within.sum(axis=1)), np.take_along_axis(found, order, axis=1)[within])

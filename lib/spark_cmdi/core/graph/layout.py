@@ -1,0 +1,83 @@
+"""Space cut into blocks of equal count, from a sample of the sites.
+
+The cuts form an implicit tree: the cut between blocks [first, middle) and [middle, last) is at index middle - 1.
+Sites that lie on a cut are divided by their hashes, so lattices and categories split evenly too.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spark_cmdi.core.arrays import grown
+from spark_cmdi.core.graph.metrics import Metric, accumulate, project
+from spark_cmdi.core.jit import Array, jit
+
+
+class Layout(NamedTuple):
+    axis: Array
+    value: Array
+    tie: Array
+    basis: Array  # (d, few) orthonormal directions in which to cut; empty for the coordinates themselves.
+
+    def view(self, x: Array) -> Array:
+        return project(x, np.zeros(x.shape[1]), self.basis) if self.basis.size else x
+
+
+def plan_layout(sample: Array, hashes: Array, blocks: int, rotate: bool) -> Layout:
+    """Cuts that give each block as many of the distinct `sample` points. `rotate` cuts along principal directions."""
+    basis = np.empty((0, 0))
+    if rotate:
+        basis = np.linalg.eigh(np.atleast_2d(np.cov(sample.T)))[1][:, -16:].astype(np.float32).astype(np.float64)
+    layout = Layout(np.zeros(blocks - 1, np.int64), np.zeros(blocks - 1), np.zeros(blocks - 1, np.int64), basis)
+    pending = [(0, blocks, layout.view(sample), hashes)]
+    while pending:
+        first, last, x, ties = pending.pop()
+        if last - first > 1:
+            middle = (first + last) // 2
+            low, high = np.quantile(x, [0.1, 0.9], axis=0)
+            axis = int(np.lexsort((np.ptp(x, axis=0), high - low))[-1])
+            order, cut = np.lexsort((ties, x[:, axis])), len(x) * (middle - first) // (last - first)
+            x, ties = x[order], ties[order]
+            layout.axis[middle - 1], layout.value[middle - 1], layout.tie[middle - 1] = axis, x[cut, axis], ties[cut]
+            pending += [(first, middle, x[:cut], ties[:cut]), (middle, last, x[cut:], ties[cut:])]
+    return layout
+
+
+@jit
+def locate(layout: Layout, x: Array, hashes: Array) -> Array:
+    """The block of each point, given in the layout's view."""
+    blocks = np.empty(len(x), np.int32)
+    for i in range(len(x)):
+        first, last = 0, len(layout.axis) + 1
+        while last - first > 1:
+            middle = (first + last) // 2
+            value, cut = x[i, layout.axis[middle - 1]], layout.value[middle - 1]
+            left = (value < cut) | ((value == cut) & (hashes[i] < layout.tie[middle - 1]))
+            first, last = (first, middle) if left else (middle, last)
+        blocks[i] = first
+    return blocks
+
+
+@jit
+def reached(layout: Layout, metric: Metric, x: Array, bounds: Array, own: int, most: int) -> tuple[Array, Array]:
+    """Pairs (point, block), for up to `most` blocks other than `own` that each point's ball may reach, nearest first."""
+    points, blocks, count = np.empty(0, np.int32), np.empty(0, np.int32), 0
+    spans = np.empty((64, 2), np.int64)
+    for i in range(len(x)):
+        spans[0, 0], spans[0, 1] = 0, len(layout.axis) + 1
+        depth, start = 1, count
+        while depth and count - start < most:
+            depth -= 1
+            first, last = spans[depth, 0], spans[depth, 1]
+            while last - first > 1:
+                middle = (first + last) // 2
+                value, cut = x[i, layout.axis[middle - 1]], layout.value[middle - 1]
+                spans[depth, 0], spans[depth, 1] = (middle, last) if value < cut else (first, middle)
+                depth += accumulate(metric, 0.0, value, cut) <= bounds[i]
+                first, last = (first, middle) if value < cut else (middle, last)
+            if first != own:
+                if count == len(points):
+                    points, blocks = grown(points, 1024), grown(blocks, 1024)
+                points[count], blocks[count] = i, first
+                count += 1
+    return points[:count], blocks[:count]

@@ -1,0 +1,118 @@
+"""Kernels for a graph that is spread over blocks: building a block, its borders, and regrouping cells into new ones."""
+
+import numpy as np
+
+from spark_cmdi.core.arrays import draw, group_by, grown
+from spark_cmdi.core.jit import Array, jit
+from spark_cmdi.core.partition.graph import Graph, contract, row_sums
+from spark_cmdi.core.partition.objective import Goal, worth
+from spark_cmdi.core.partition.optimise import refine
+
+
+@jit
+def add_up_entries(count: int, targets: int, src: Array, dst: Array, weights: Array, unit: float) -> Graph:
+    """A graph from int32 entries in any order, each edge given at both ends. Repeats add up; loops and zeros go.
+
+    Weights are measured in `unit`s and rounded to float32, which hides the rounding of a common factor.
+    """
+    by_target = group_by(dst, targets)[1]
+    starts, order = group_by(src[by_target], count)
+    order = by_target[order]
+    indptr = np.zeros(count + 1, np.int64)
+    indices, summed = np.empty(len(src), np.int32), np.empty(len(src), np.float32)
+    end = 0
+    for u in range(count):
+        e = starts[u]
+        while e < starts[u + 1]:
+            first, total, even = e, 0.0, True
+            while e < starts[u + 1] and dst[order[e]] == dst[order[first]]:
+                total += weights[order[e]]
+                even &= weights[order[e]] == weights[order[first]]
+                e += 1
+            if e - first > 2 and not even:
+                total = np.sort(weights[order[first:e]]).sum()  # In one order, whatever the rows' order.
+            indices[end], summed[end] = dst[order[first]], max(total / unit, 1e-30)
+            end += (total > 0) & (indices[end] != u)
+        indptr[u + 1] = end
+    volume = row_sums(indptr, summed)
+    return Graph(indptr, indices[:end], summed[:end], volume, np.zeros(count), np.ones(count, np.int64))
+
+
+@jit
+def border_pairs(graph: Graph, ghost_homes: Array, homes: int) -> tuple[Array, Array]:
+    """Each (home, vertex) once, where the vertex has an edge to a ghost from that home. Sorted by vertex."""
+    n, count = len(graph.volume), 0
+    last, peers, vertices = np.full(homes, -1), np.empty(0, np.int32), np.empty(0, np.int32)
+    for u in range(n):
+        for e in range(graph.indptr[u], graph.indptr[u + 1]):
+            if graph.indices[e] >= n and last[ghost_homes[graph.indices[e] - n]] != u:
+                if count == len(peers):
+                    peers, vertices = grown(peers, 1024), grown(vertices, 1024)
+                peers[count], vertices[count] = ghost_homes[graph.indices[e] - n], u
+                last[peers[count]] = u
+                count += 1
+    return peers[:count], vertices[:count]
+
+
+@jit
+def heaviest(graph: Graph, most: int, seed: int) -> Array:
+    """Marks each vertex's `most` heaviest entries. Ties fall at random."""
+    marked = np.zeros(len(graph.indices), np.bool_)
+    for u in range(len(graph.volume)):
+        for _ in range(min(most, graph.indptr[u + 1] - graph.indptr[u])):
+            best, top = -1, -1.0
+            for e in range(graph.indptr[u], graph.indptr[u + 1]):
+                weight = graph.weights[e] * (1 + draw(seed, e, 1024) * 1e-6)
+                if weight > top and not marked[e]:
+                    best, top = e, weight
+            marked[best] = True
+    return marked
+
+
+@jit
+def merge_gains(graph: Graph, goal: Goal) -> Array:
+    """For each entry, what merging its ends would add to DI, times V ln 2; zero where they may not merge."""
+    gains = np.zeros(len(graph.indices))
+    inner, volume = graph.inner, graph.volume
+    for u in range(len(volume)):
+        for e in range(graph.indptr[u], graph.indptr[u + 1]):
+            v = graph.indices[e]
+            if graph.rows[u] + graph.rows[v] <= goal.max_rows:
+                gains[e] = worth(inner[u] + inner[v] + 2 * graph.weights[e], volume[u] + volume[v], goal)
+                gains[e] -= worth(inner[u], volume[u], goal) + worth(inner[v], volume[v], goal)
+    return gains
+
+
+def plan_rooms(wishes: Graph, capacity: int, seed: int) -> Array:
+    """A room for each vertex that has an edge, -1 for the rest, keeping heavy edges inside rooms. `rows` are loads.
+
+    The optimiser itself finds the rooms: it groups the vertices under the capacity, then the groups, and so on.
+    """
+    wanted = np.diff(wishes.indptr) > 0
+    groups, graph = np.arange(len(wanted), dtype=np.int32), wishes
+    while len(graph.indices):
+        size = len(graph.volume)
+        graph = graph._replace(volume=row_sums(graph.indptr, graph.weights), inner=np.zeros(size))
+        goal = Goal(4 * float(graph.volume.sum()), capacity)
+        labels = refine(graph, np.arange(size, dtype=np.int32), goal, seed, 1)[0]
+        count = int(labels.max()) + 1
+        groups, graph = labels[groups], contract(graph, labels, count, count)
+        if count > 0.98 * size:
+            break
+    loads = np.bincount(groups, wishes.rows * wanted).astype(np.int64)
+    return np.where(wanted, _fill_rooms(loads, np.argsort(-loads, kind="stable"), capacity)[groups], -1)
+
+
+@jit
+def _fill_rooms(loads: Array, order: Array, capacity: int) -> Array:
+    """Open a room with the largest group left, and fill it with the smallest."""
+    rooms = np.empty(len(loads), np.int32)
+    first, last, room = 0, len(order) - 1, 0
+    while first <= last:
+        rooms[order[first]], free = room, capacity - loads[order[first]]
+        first += 1
+        while first <= last and loads[order[last]] <= free:
+            rooms[order[last]], free = room, free - loads[order[last]]
+            last -= 1
+        room += 1
+    return rooms

@@ -1,0 +1,55 @@
+"""The engine of the local interfaces: parcels stay in memory, and kernels, which release the GIL, run on threads."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from spark_cmdi.core.arrays import unique
+from spark_cmdi.engines.progress import Progress
+from spark_cmdi.flow.engine import REPORT, Channel, Engine, Kernel, Mail, Parcel, Step, joined
+
+
+class ThreadEngine(Engine):
+    def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.cores = threads or usable or 1
+        self.progress = progress or Progress()
+
+    def source(self, parcels: Iterable[Parcel]) -> Channel:
+        """A channel of parcels, keyed 0, 1, ..."""
+        return ({key: [parcel] for key, parcel in enumerate(parcels)},)
+
+    def exchange(self, name: str, kernel: Kernel, /, **inputs: Channel) -> Step:
+        def run(key: int) -> list[Mail]:
+            parcels = {role: [p for topic in channel for p in topic.get(key, ())] for role, channel in inputs.items()}
+            return list(kernel(key, **parcels))
+
+        keys = sorted({key for topic in next(iter(inputs.values())) for key in topic})
+        if not keys:
+            return Step({}, [])
+        with self.progress.stage(name):
+            if len(keys) == 1 or self.cores == 1:
+                outboxes = list(map(run, keys))
+            else:
+                with ThreadPoolExecutor(self.cores) as pool:
+                    outboxes = list(pool.map(run, keys))
+        topics: dict[str, dict[int, list[Parcel]]] = defaultdict(dict)
+        for topic, key, parcel in (mail for outbox in outboxes for mail in outbox):
+            topics[topic].setdefault(key, []).append(parcel)
+        reports = [(key, parcel) for key, parcels in sorted(topics.pop(REPORT, {}).items()) for parcel in parcels]
+        return Step({topic: (parcels,) for topic, parcels in topics.items()}, reports)
+
+    def totals(self, name: str, entries: Channel) -> Channel:
+        return self.exchange(name, _totals, entries=entries)["totals"]
+
+
+def _totals(key: int, entries: list[Parcel]) -> Iterator[Mail]:
+    src, weight = joined(entries, "src"), joined(entries, "weight")
+    ids, vertex = unique(src)
+    volume, cut = np.zeros((2, len(ids)), np.int64)
+    np.add.at(volume, vertex, weight)
+    np.add.at(cut, vertex, weight * (src != joined(entries, "dst")))
+    yield "totals", key, {"id": ids, "volume": volume, "cut": cut}
