@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from numpy.typing import NDArray
 
 ASSETS = files(__package__) / "assets"
 MOST_CORNERS = 300_000  # Of the zones' polygons; with the sample, this keeps the page under 10 MB.
@@ -19,14 +20,14 @@ def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -
     environment.filters.update(whole=_whole, percent=_percent, duration=_duration, counted=_counted)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     by = list(summary["settings"].get("by") or ())
-    features = json.loads(zones)["features"] if zones else []
+    features = json.loads(zones, object_hook=_pack)["features"] if zones else []
     outlines = _outlines(features, by)
     data = {
         **view,
         "clusters": [_card(row, by) for row in view["clusters"]],
         "zones": outlines,
         "by": by,
-        "unit": _unit(view),
+        "unit": ["vertex", "vertices"] if view["kind"] == "graph" else ["row", "rows"],
         "rows": summary["rows"] if view["kind"] != "graph" else summary["vertices"],
         "chosen": {key: summary["clusters"].get(key) for key in ("count", "sizes")},
         "trace": summary.get("trace") or [],
@@ -44,10 +45,6 @@ def _asset(name: str) -> str:
     return ASSETS.joinpath(name).read_text(encoding="utf-8")
 
 
-def _unit(view: dict[str, Any]) -> list[str]:
-    return ["vertex", "vertices"] if view["kind"] == "graph" else ["row", "rows"]
-
-
 def _card(row: dict[str, Any], by: list[str]) -> dict[str, Any]:
     """What hovering over a cluster tells."""
     return {
@@ -59,13 +56,19 @@ def _card(row: dict[str, Any], by: list[str]) -> dict[str, Any]:
     }
 
 
+def _pack(item: dict[str, Any]) -> Any:
+    """A geometry as an array for each ring, as soon as it is read: lists of every corner take ten times the room."""
+    if not isinstance(item.get("coordinates"), list) or item.get("type") not in ("Polygon", "MultiPolygon"):
+        return item
+    polygons = [item["coordinates"]] if item["type"] == "Polygon" else item["coordinates"]
+    return [np.array(ring) for polygon in polygons for ring in polygon]
+
+
 def _outlines(features: list[dict[str, Any]], by: list[str]) -> list[dict[str, Any]]:
     """The largest zones that fit the page. A ring is its steps east and north, which are short to write."""
     outlines, corners = [], 0
     for feature in sorted(features, key=lambda feature: -feature["properties"]["rows"]):
-        geometry = feature["geometry"]
-        polygons = [geometry["coordinates"]] if geometry["type"] == "Polygon" else geometry["coordinates"]
-        rings = [ring for polygon in polygons for ring in polygon]
+        rings = feature["geometry"]
         corners += sum(map(len, rings)) + 12  # A zone's other fields take as much room as a dozen corners.
         if corners > MOST_CORNERS:
             break
@@ -73,8 +76,8 @@ def _outlines(features: list[dict[str, Any]], by: list[str]) -> list[dict[str, A
     return outlines
 
 
-def _steps(ring: list[list[float]]) -> list[int]:
-    grid = np.rint(np.array(ring) * ZONE_GRID).astype(np.int64)
+def _steps(ring: NDArray[np.float64]) -> list[int]:
+    grid = np.rint(ring * ZONE_GRID).astype(np.int64)
     grid[1:] -= grid[:-1].copy()
     return grid.ravel().tolist()
 

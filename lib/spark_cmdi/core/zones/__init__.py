@@ -9,4 +9,7 @@
 from spark_cmdi.core.zones.polygons import join_zones
 from spark_cmdi.core.zones.posts import outline
 
-__all__ = ["join_zones", "outline"]
+# One task joins a run's zones. At this many it takes a few GB, and with a few posts to a zone they are only rough.
+MOST_ZONES = 500_000
+
+__all__ = ["MOST_ZONES", "join_zones", "outline"]

@@ -62,7 +62,7 @@ def _meet(a: complex, b: complex, p: complex, q: complex) -> float:
 
 
 @inline
-def _place(spot: Array, twin: Array, stop: int) -> complex:
+def _place(spot: Array, stop: int) -> complex:
     """A stop's position, the same to the last bit from both sides of the border."""
     if stop >= 0:
         return spot[stop]
@@ -89,14 +89,14 @@ def draw(z: Array, origin: Array, twin: Array, label: Array, stops: Array, start
                 if leads[i]:
                     e = stops[i]
                     a, b = z[origin[e]], z[origin[twin[e]]]
-                    p = _place(spot, twin, stops[i - 1 if i > start else end - 1])
-                    t = _meet(a, b, p, _place(spot, twin, stops[i + 1 if i + 1 < end else start]))
+                    p = _place(spot, stops[i - 1 if i > start else end - 1])
+                    t = _meet(a, b, p, _place(spot, stops[i + 1 if i + 1 < end else start]))
                     if np.isfinite(t):
                         play = PLAY * 2 * min(rest[i], 1 - rest[i])
                         spot[e] = spot[twin[e]] = a + min(max(t, rest[i] - play), rest[i] + play) * (b - a)
     places = np.empty(len(stops), np.complex128)
     for i, e in enumerate(stops):
-        places[i] = _place(spot, twin, e)
+        places[i] = _place(spot, e)
     for ring in range(len(starts) - 1):
         kept = starts[ring]
         for i in range(kept + 1, starts[ring + 1] - 1):

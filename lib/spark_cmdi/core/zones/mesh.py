@@ -113,7 +113,8 @@ def triangulate(xy: Array, required: int, clearance: Array) -> tuple[Array, Arra
     for e in range(6):
         origin[e], twin[e] = (0, 1, 2, 0, 2, 3)[e], (-1, -1, 3, 2, -1, -1)[e]
     todo = np.empty(len(xy) + 3, np.int64)
-    first, free, p = np.int64(0), np.int64(6), np.int64(4)
+    first, free, p = np.array([0, 6, 4])  # As literals, they would have the helpers compiled twice.
+    aside = 0
     while p < len(xy):
         first = _locate(xy, origin, twin, p, first)
         narrowing = max(abs(np.cos(np.radians(xy[p, 1] / GRID))), 1e-9)
@@ -125,8 +126,8 @@ def triangulate(xy: Array, required: int, clearance: Array) -> tuple[Array, Arra
             _insert(xy, origin, twin, p, first, free, narrowing, todo)
             free += 6
         if crowded and p < required:
-            xy[p, 0] -= 1 if xy[p, 0] > 0 else -1
-            xy[p, 1] -= (p & 1) * (1 if xy[p, 1] > 0 else -1)
+            aside = aside or (-1 if xy[p, 0] > 0 else 1)  # Away from the date line.
+            xy[p, 0] += aside
         else:
-            p += 1
+            p, aside = p + 1, 0
     return origin[:free], twin[:free]

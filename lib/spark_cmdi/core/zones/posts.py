@@ -8,8 +8,10 @@ from spark_cmdi.core.jit import Array, jit
 
 METRES_PER_DEGREE = 6_371_008.8 * math.pi / 180
 POSTS_PER_CLUSTER = 48
-FEWEST_POSTS, MOST_POSTS = 100_000, 2_000_000  # In a whole run; a block takes its share.
+FEWEST_POSTS, MOST_POSTS = 100_000, 1_000_000  # Aimed at in a whole run; a block keeps up to three times its share.
+COARSENINGS = 8
 LONE_REACH = 10.0  # Metres, for a site that has no neighbour to measure by.
+LONGEST_REACH = 400_000.0  # Metres; an island does not claim its ocean.
 SITES_PER_SQUARE_REACH = 10 / math.pi
 
 
@@ -27,35 +29,43 @@ def outline(
         return {"lon": np.empty(0), "lat": np.empty(0), "cluster": np.empty(0, np.int64), "radius": np.empty(0)}
     lon, lat, rows, reach = (np.asarray(values[clustered], np.float64) for values in (lon, lat, rows, reach))
     cluster, border = cluster[clustered].astype(np.int64), strength[clustered] < 1
-    member = cluster - cluster.min()
+    member = (np.cumsum(np.bincount(cluster) > 0) - 1)[cluster]
     sites = np.bincount(member)
-    budget = np.clip(POSTS_PER_CLUSTER * np.count_nonzero(sites), share * FEWEST_POSTS, share * MOST_POSTS)
+    budget = np.clip(POSTS_PER_CLUSTER * len(sites), share * FEWEST_POSTS, share * MOST_POSTS)
 
     # A stray site's reach is its distance from everything else, which says nothing about the size of its zone.
-    reach = np.where(np.isfinite(reach) & (reach > 0), reach, LONE_REACH)
+    reach = np.where(np.isfinite(reach) & (reach > 0), np.minimum(reach, LONGEST_REACH), LONE_REACH)
     typical = np.median(reach[:: 1 + len(reach) // 1000])
-    widest = np.maximum(_spread(lon, lat, member, sites), typical)[member]
+    few = slice(None, None, 1 + len(member) // (200 * len(sites)))
+    widest = np.maximum(_spread(lon[few], lat[few], member[few], len(sites)), typical)[member]
     reach = np.minimum(reach, widest)
 
     # A border's length grows with the root of the area inside it, and so does a cluster's part of the budget.
     quota = budget * np.sqrt(sites) / np.sqrt(sites).sum()
     pitch = np.sqrt(np.where(sites > quota, sites / np.maximum(quota, 1e-9), 0) * 4 / SITES_PER_SQUARE_REACH)
     size = np.minimum(pitch[member] * reach, widest) * np.where(border, 0.5, 1.0)
-    size[rows * budget > 4 * rows.sum()] = 0  # So many rows on one spot must not end up across a border.
-    post, extent = _thin(lon, lat, rows, member * 2 + border, size)
+    heavy = rows * budget > 4 * rows.sum()  # So many rows on one spot must not end up across a border.
+    for _ in range(COARSENINGS):
+        post, extent = _thin(lon, lat, rows, member * 2 + border, np.where(heavy, 0, size))
+        if len(post) <= 3 * max(budget, len(sites)):
+            break
+        size = np.maximum(2 * size, reach)
     return {"lon": lon[post], "lat": lat[post], "cluster": cluster[post], "radius": extent + reach[post] / 2}
 
 
-def _spread(lon: Array, lat: Array, member: Array, sites: Array) -> Array:
+def _spread(lon: Array, lat: Array, member: Array, clusters: int) -> Array:
     """About the mean distance in metres of each cluster's sites from its middle, on either side of the date line."""
-    count = np.maximum(sites, 1)
-    anchor = np.zeros(len(sites))
+    count = np.maximum(np.bincount(member, minlength=clusters), 1)
+    anchor = np.zeros(clusters)
     anchor[member] = lon
     east = lon - anchor[member]
     east -= 360 * np.rint(east / 360)
-    middle = [np.bincount(member, values) / count for values in (east, lat)]
-    width, height = (np.bincount(member, np.abs(v - m[member])) for v, m in zip((east, lat), middle, strict=True))
-    return np.hypot(width * np.cos(np.radians(middle[1])), height) / count * METRES_PER_DEGREE
+
+    def mean(values: Array) -> Array:
+        return np.bincount(member, values, clusters) / count
+
+    width, height = (mean(np.abs(values - mean(values)[member])) for values in (east, lat))
+    return np.hypot(width * np.cos(np.radians(mean(lat))), height) * METRES_PER_DEGREE
 
 
 @jit
@@ -75,7 +85,7 @@ def _thin(lon: Array, lat: Array, rows: Array, kind: Array, size: Array) -> tupl
         x, y = math.ldexp(lon[i], stretch - level), math.ldexp(lat[i], -level)
         column, row = math.floor(x), math.floor(y)
         key = np.int64(0)
-        for part in (column, row, np.int64(level), kind[i]):
+        for part in (column, row, np.int64(level * 64 + stretch), kind[i]):
             key = (key ^ (key >> 29) ^ part) * 0x2545F4914F6CDD1D
         slot = slots.setdefault(key ^ (key >> 32), len(slots))
         square[i] = slot

@@ -14,11 +14,30 @@ function frame(svg, x, y, xTitle, yTitle, wholeY) {
   const { width, height } = svg.node().getBoundingClientRect();
   x.range([MARGIN.left, width - MARGIN.right]);
   y.nice(4).range([height - MARGIN.bottom, MARGIN.top]);
-  const label = (text, left, top, anchor) => svg.append("text").attr("x", left).attr("y", top).attr("text-anchor", anchor).text(text);
+  const label = (text, left, top, anchor) =>
+    svg.append("text").attr("x", left).attr("y", top).attr("text-anchor", anchor).text(text);
   const large = d3.max(y.domain(), Math.abs) >= 1e4;
   for (const tick of y.ticks(4).filter((tick) => !wholeY || Number.isInteger(tick))) {
-    svg.append("line").attr("class", "grid").attr("x1", MARGIN.left).attr("x2", x.range()[1]).attr("y1", y(tick)).attr("y2", y(tick));
-    label(tick ? y.tickFormat(4, large ? "s" : ",f")(tick).replace(wholeY ? /\.0+$/ : /$/, "") : "0", MARGIN.left - 8, y(tick) + 4, "end");
+    svg
+      .append("line")
+      .attr("class", "grid")
+      .attr("x1", MARGIN.left)
+      .attr("x2", x.range()[1])
+      .attr("y1", y(tick))
+      .attr("y2", y(tick));
+    label(
+      tick
+        ? y
+            .tickFormat(
+              4,
+              large ? "s" : ",f",
+            )(tick)
+            .replace(wholeY ? /\.0+$/ : /$/, "")
+        : "0",
+      MARGIN.left - 8,
+      y(tick) + 4,
+      "end",
+    );
   }
   for (const tick of xTicks(x)) label(d3.format("~s")(tick), x(tick), y.range()[0] + 18, "middle");
   label(xTitle, d3.mean(x.range()), height - 3, "middle");
@@ -28,7 +47,7 @@ function frame(svg, x, y, xTitle, yTitle, wholeY) {
 function xTicks(x) {
   const ticks = x.ticks(x.base ? 20 : 5).filter(Number.isInteger);
   const starting = (digits) => ticks.filter((tick) => digits.includes(tick.toExponential()[0]));
-  return x.base ? [ticks, starting("125"), starting("13")].find((few) => few.length <= 7) ?? starting("1") : ticks;
+  return x.base ? ([ticks, starting("125"), starting("13")].find((few) => few.length <= 7) ?? starting("1")) : ticks;
 }
 
 function mark(svg, x, y, [atX, atY], text) {
@@ -36,11 +55,25 @@ function mark(svg, x, y, [atX, atY], text) {
   const share = (x(atX) - x.range()[0]) / (x.range()[1] - x.range()[0]);
   group.append("line").attr("x1", x(atX)).attr("x2", x(atX)).attr("y1", 14).attr("y2", y(atY));
   group.append("circle").attr("cx", x(atX)).attr("cy", y(atY)).attr("r", 5);
-  group.append("text").attr("x", x(atX)).attr("y", 8).attr("text-anchor", share < 0.25 ? "start" : share > 0.75 ? "end" : "middle").text(text);
+  group
+    .append("text")
+    .attr("x", x(atX))
+    .attr("y", 8)
+    .attr("text-anchor", share < 0.25 ? "start" : share > 0.75 ? "end" : "middle")
+    .text(text);
 }
 
 function line(svg, x, y, points) {
-  svg.append("path").attr("class", "line").attr("d", d3.line(([a]) => x(a), ([, b]) => y(b))(points));
+  svg
+    .append("path")
+    .attr("class", "line")
+    .attr(
+      "d",
+      d3.line(
+        ([a]) => x(a),
+        ([, b]) => y(b),
+      )(points),
+    );
 }
 
 function drawTrace(svg, { trace }) {
@@ -49,9 +82,16 @@ function drawTrace(svg, { trace }) {
   const points = trace.map((step, i) => [i + 1, step.di]);
   frame(svg, x, y, "round", "bits");
   line(svg, x, y, points);
-  svg.selectAll(null).data(trace).join("circle").attr("class", "dot").attr("r", trace.length > 40 ? 1.5 : 3)
-    .attr("cx", (_, i) => x(i + 1)).attr("cy", (step) => y(step.di))
-    .append("title").text((step) => `${step.stage}: ${step.di.toFixed(3)} bits, ${counted(step.cells, ["cell", "cells"])}`);
+  svg
+    .selectAll(null)
+    .data(trace)
+    .join("circle")
+    .attr("class", "dot")
+    .attr("r", trace.length > 40 ? 1.5 : 3)
+    .attr("cx", (_, i) => x(i + 1))
+    .attr("cy", (step) => y(step.di))
+    .append("title")
+    .text((step) => `${step.stage}: ${step.di.toFixed(3)} bits, ${counted(step.cells, ["cell", "cells"])}`);
   mark(svg, x, y, points.at(-1), `${trace.at(-1).di.toFixed(2)} bits`);
 }
 
@@ -67,14 +107,29 @@ function drawCurve(svg, { curve, chosen }) {
 
 function drawSizes(svg, { chosen, unit }) {
   const [least, most] = d3.extent(chosen.sizes, ([rows]) => rows);
-  const x = d3.scaleLog().domain([least / 1.5, most * 1.5]);
+  const margin = Math.max(1.3, Math.sqrt((11 * least) / most)); // At least a decade, so that ticks are round.
+  const x = d3.scaleLog().domain([least / margin, most * margin]);
   const edges = d3.range(23).map(x.copy().range([0, 22]).invert);
-  const bins = d3.rollups(chosen.sizes, (sizes) => ({ count: d3.sum(sizes, ([, many]) => many), span: d3.extent(sizes, ([rows]) => rows) }),
-    ([rows]) => d3.bisectRight(edges, rows) - 1);
+  const bins = d3.rollups(
+    chosen.sizes,
+    (sizes) => ({ count: d3.sum(sizes, ([, many]) => many), span: d3.extent(sizes, ([rows]) => rows) }),
+    ([rows]) => d3.bisectRight(edges, rows) - 1,
+  );
   const y = d3.scaleLinear().domain([0, d3.max(bins, ([, bin]) => bin.count)]);
   frame(svg, x, y, `${unit[1]} in a cluster`, "count", true);
-  svg.selectAll(null).data(bins).join("rect").attr("class", "bar").attr("rx", 1.5)
-    .attr("x", ([i]) => x(edges[i]) + 1).attr("width", Math.max(1, x(edges[1]) - x(edges[0]) - 2))
-    .attr("y", ([, bin]) => Math.min(y(bin.count), y(0) - 1.5)).attr("height", ([, bin]) => Math.max(y(0) - y(bin.count), 1.5))
-    .append("title").text(([, { count, span }]) => `${counted(count, ["cluster", "clusters"])} of ${[...new Set(span)].map(whole).join(" to ")} ${unit[1]}`);
+  svg
+    .selectAll(null)
+    .data(bins)
+    .join("rect")
+    .attr("class", "bar")
+    .attr("rx", 1.5)
+    .attr("x", ([i]) => x(edges[i]) + 1)
+    .attr("width", Math.max(1, x(edges[1]) - x(edges[0]) - 2))
+    .attr("y", ([, bin]) => Math.min(y(bin.count), y(0) - 1.5))
+    .attr("height", ([, bin]) => Math.max(y(0) - y(bin.count), 1.5))
+    .append("title")
+    .text(
+      ([, { count, span }]) =>
+        `${counted(count, ["cluster", "clusters"])} of ${[...new Set(span)].map(whole).join(" to ")} ${unit[1]}`,
+    );
 }

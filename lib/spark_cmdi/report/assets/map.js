@@ -35,7 +35,9 @@ function showMap(scene, data) {
     });
   }
 
-  const groups = d3.sort(new Set([...scene.clusters.values()].map((card) => card.group).filter((g) => g !== undefined)));
+  const groups = d3.sort(
+    new Set([...scene.clusters.values()].map((card) => card.group).filter((g) => g !== undefined)),
+  );
   const menu = d3.select("#group").on("change", function () {
     selectGroup(map, groups[this.selectedIndex - 1]);
     goHome();
@@ -56,10 +58,13 @@ function showMap(scene, data) {
   });
 
   selectGroup(map, undefined);
+  d3.select("#map").classed("worldwide", scene.worldwide === true);
   new ResizeObserver(([{ contentRect }]) => {
     const widened = map.width !== contentRect.width; // A phone's height changes as it scrolls; keep the view then.
     [map.width, map.height] = [contentRect.width, contentRect.height];
-    d3.selectAll("#map canvas").attr("width", map.width * devicePixelRatio).attr("height", map.height * devicePixelRatio);
+    d3.selectAll("#map canvas")
+      .attr("width", map.width * devicePixelRatio)
+      .attr("height", map.height * devicePixelRatio);
     if (widened) goHome();
     paint(map);
   }).observe(canvas.node().parentNode);
@@ -71,8 +76,20 @@ function selectGroup(map, group) {
   map.points = map.scene.points.filter(belongs);
   map.zones = map.scene.zones.filter(belongs);
   map.links = map.scene.links.filter((link) => belongs(link.source));
-  map.byColour = d3.sort(d3.groups(map.points, (p) => shade(map, p.cluster)), ([colour]) => colour !== NOISE);
-  map.finder = d3.quadtree(map.points, (p) => p.x, (p) => p.y);
+  map.byColour = d3.sort(
+    // Several coats of each colour, or the last one would cover every crowded place.
+    d3.flatGroup(
+      map.points,
+      (p) => shade(map, p.cluster),
+      (_, i) => i % 8,
+    ),
+    ([colour, coat]) => (colour === NOISE ? -1 : coat),
+  );
+  map.finder = d3.quadtree(
+    map.points,
+    (p) => p.x,
+    (p) => p.y,
+  );
 }
 
 function shade(map, cluster) {
@@ -82,7 +99,10 @@ function shade(map, cluster) {
 function fit(map, [[left, top], [right, bottom]], fill = 0.9) {
   const span = Math.max((right - left) / map.width, (bottom - top) / map.height) || 0.01 / map.width;
   const k = Math.min(fill / span, map.data.kind === "graph" ? 2.5 : Infinity);
-  return d3.zoomIdentity.translate(map.width / 2, map.height / 2).scale(k).translate(-(left + right) / 2, -(top + bottom) / 2);
+  return d3.zoomIdentity
+    .translate(map.width / 2, map.height / 2)
+    .scale(k)
+    .translate(-(left + right) / 2, -(top + bottom) / 2);
 }
 
 function blank(map, id) {
@@ -104,7 +124,9 @@ function tracePath(pen, view, lines, closed) {
 }
 
 function onScreen({ view, width, height }, [[left, top], [right, bottom]]) {
-  return view.applyX(right) >= 0 && view.applyX(left) <= width && view.applyY(bottom) >= 0 && view.applyY(top) <= height;
+  return (
+    view.applyX(right) >= 0 && view.applyX(left) <= width && view.applyY(bottom) >= 0 && view.applyY(top) <= height
+  );
 }
 
 function paint(map) {
@@ -115,12 +137,14 @@ function paint(map) {
   pen.strokeStyle = "#1f2837";
   pen.stroke();
   for (const zone of map.show.zones ? map.zones.filter((zone) => onScreen(map, zone.box)) : []) {
-    const pixels = (zone.box[1][1] - zone.box[0][1]) * view.k;
+    // Thinly peopled zones are the widest. They fade, so that the eye goes where the rows are.
+    const pixels = Math.sqrt(zone.area) * view.k;
+    const presence = Math.max(0.22, Math.min(1, Math.sqrt(map.show.points ? zone.crowding : 4 * zone.crowding)));
     tracePath(pen, view, zone.rings, true);
     pen.fillStyle = pen.strokeStyle = shade(map, zone.cluster);
-    pen.globalAlpha = map.show.points ? 0.13 : 0.55;
+    pen.globalAlpha = presence * (map.show.points ? 0.2 : 0.7);
     pen.fill("evenodd");
-    pen.globalAlpha = 0.5;
+    pen.globalAlpha = 0.12 + presence * 0.55;
     pen.lineWidth = Math.min(0.9, 0.3 + pixels / 100);
     pen.stroke();
   }
@@ -132,11 +156,12 @@ function paint(map) {
 
 function paintPoints(map, pen) {
   const { view, width, height } = map;
-  const visible = (p) => Math.abs(view.applyX(p.x) * 2 - width) <= width && Math.abs(view.applyY(p.y) * 2 - height) <= height;
+  const visible = (p) =>
+    Math.abs(view.applyX(p.x) * 2 - width) <= width && Math.abs(view.applyY(p.y) * 2 - height) <= height;
   const count = d3.sum(map.points, visible);
   const radius = Math.max(0.55, Math.min(3.5, 0.19 * Math.sqrt((width * height) / (count + 1))));
   pen.globalAlpha = 0.85;
-  for (const [colour, points] of map.byColour) {
+  for (const [colour, , points] of map.byColour) {
     pen.fillStyle = colour;
     for (const p of points.filter(visible)) {
       if (radius < 1.2) pen.fillRect(view.applyX(p.x) - radius, view.applyY(p.y) - radius, 2 * radius, 2 * radius);
@@ -144,7 +169,9 @@ function paintPoints(map, pen) {
     }
   }
   const beyond = view === map.home ? map.points.length - count : 0;
-  d3.select("#beyond").attr("hidden", beyond ? null : "").text(`Show ${counted(beyond, ["far point", "far points"])}`);
+  d3.select("#beyond")
+    .attr("hidden", beyond ? null : "")
+    .text(`Show ${counted(beyond, ["far point", "far points"])}`);
 }
 
 function disc(pen, view, { x, y }, radius) {
@@ -179,7 +206,12 @@ function paintGraph(map, pen) {
 function showScale({ view, width, height, scene, data }) {
   const perPixel = scene.distance(view.invert([width / 2, height / 2]), view.invert([width / 2 + 1, height / 2]));
   const length = d3.tickStep(0, 90 * perPixel, 1);
-  const [number, unit] = data.kind !== "geo" ? [length, length === 1 ? "unit" : "units"] : length < 1000 ? [length, "m"] : [length / 1000, "km"];
+  const [number, unit] =
+    data.kind !== "geo"
+      ? [length, length === 1 ? "unit" : "units"]
+      : length < 1000
+        ? [length, "m"]
+        : [length / 1000, "km"];
   d3.select("#scale")
     .attr("hidden", length > 0 ? null : "")
     .style("width", `${length / perPixel}px`)
@@ -198,7 +230,12 @@ function highlight(map, cluster) {
     pen.globalAlpha = 0.12;
     return pen.fill("evenodd");
   }
-  paintLinks(map, pen, map.links.filter((link) => [link.source.cluster, link.target.cluster].includes(cluster)), "#fffa");
+  paintLinks(
+    map,
+    pen,
+    map.links.filter((link) => [link.source.cluster, link.target.cluster].includes(cluster)),
+    "#fffa",
+  );
   pen.globalAlpha = map.data.kind === "graph" ? 0.45 : 0.9;
   for (const p of map.points) if (p.cluster === cluster) disc(pen, map.view, p, p.r ? p.r * map.view.k : 1.8);
 }
@@ -207,7 +244,11 @@ function highlight(map, cluster) {
 function clusterAt(map, pixel) {
   const [x, y] = map.view.invert(pixel);
   const nearest = (pixels) => map.finder.find(x, y, pixels / map.view.k);
-  const inRing = (ring) => d3.polygonContains(ring.map((p) => [p.x, p.y]), [x, y]);
+  const inRing = (ring) =>
+    d3.polygonContains(
+      ring.map((p) => [p.x, p.y]),
+      [x, y],
+    );
   const inZone = ({ box: [[left, top], [right, bottom]], rings }) =>
     x >= left && x <= right && y >= top && y <= bottom && rings.filter(inRing).length % 2 === 1;
   const inDisc = (p) => Math.hypot(p.x - x, p.y - y) <= p.r;
@@ -216,7 +257,10 @@ function clusterAt(map, pixel) {
 
 function hover(map, pixel) {
   const cluster = pixel ? clusterAt(map, pixel) : undefined;
-  const tip = d3.select("#tooltip").attr("hidden", cluster === undefined ? "" : null).text("");
+  const tip = d3
+    .select("#tooltip")
+    .attr("hidden", cluster === undefined ? "" : null)
+    .text("");
   highlight(map, cluster ?? map.chosen);
   if (cluster === undefined) return;
   const card = map.scene.clusters.get(cluster) ?? {};

@@ -1,8 +1,18 @@
 // The run's data laid out on a plane, with y downwards: points, zones, links, and a colour for each cluster.
 
 const PALETTE = [
-  "#5eb1ff", "#ffb347", "#5fdba7", "#ff7a90", "#b79cff", "#f2e266",
-  "#4fd8e8", "#ff8a57", "#a8dd62", "#f590e0", "#8494ff", "#e6c9a8",
+  "#5eb1ff",
+  "#ffb347",
+  "#5fdba7",
+  "#ff7a90",
+  "#b79cff",
+  "#f2e266",
+  "#4fd8e8",
+  "#ff8a57",
+  "#a8dd62",
+  "#f590e0",
+  "#8494ff",
+  "#e6c9a8",
 ];
 const NOISE = "#5d6778";
 const EARTH_RADIUS = 6371008.8;
@@ -20,7 +30,8 @@ function makeScene(data) {
     scene.points = sample.map(([x, y, cluster]) => ({ x, y: -y, cluster }));
     scene.distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
   }
-  for (const { cluster } of scene.points) if (cluster >= 0 && !clusters.has(cluster)) clusters.set(cluster, { cluster });
+  for (const { cluster } of scene.points)
+    if (cluster >= 0 && !clusters.has(cluster)) clusters.set(cluster, { cluster });
   colour(scene, links);
   return scene;
 }
@@ -55,10 +66,26 @@ function layOutGlobe(scene, sample, zones) {
   scene.points = sample.map(([lon, lat, cluster]) => ({ ...place([lon, lat]), cluster }));
   scene.zones = zones.map((zone) => {
     const rings = zone.rings.map((steps) => corners(steps).map(place));
-    return { cluster: zone.cluster, rings, box: bounds(rings.flat()) };
+    const area = Math.abs(d3.sum(rings, (ring) => d3.polygonArea(ring.map((p) => [p.x - ring[0].x, p.y - ring[0].y]))));
+    return { cluster: zone.cluster, rings, box: bounds(rings.flat()), area, crowding: zone.rows / area };
   });
-  if (worldwide) scene.guides = d3.geoGraticule().extent([[-180, -90], [180.01, 90.01]]).step([30, 30]).lines()
-    .map((line) => d3.pairs(line.coordinates).flatMap(([a, b]) => along(a, b)).map(place));
+  const ordinary = d3.quantile(scene.zones, 0.25, (zone) => zone.crowding);
+  for (const zone of scene.zones) zone.crowding /= ordinary;
+  if (worldwide)
+    scene.guides = d3
+      .geoGraticule()
+      .extent([
+        [-180, -90],
+        [180.01, 90.01],
+      ])
+      .step([30, 30])
+      .lines()
+      .map((line) =>
+        d3
+          .pairs(line.coordinates)
+          .flatMap(([a, b]) => along(a, b))
+          .map(place),
+      );
   scene.worldwide = worldwide;
   scene.distance = (a, b) => d3.geoDistance(project.invert(a), project.invert(b)) * EARTH_RADIUS;
 }
@@ -79,7 +106,10 @@ function layOutGraph(scene, links) {
   const shown = [...scene.clusters.values()].slice(0, MOST_DISCS);
   const radius = d3.scaleSqrt([0, d3.max(shown, (c) => c.rows)], [0, 36]);
   const discs = new Map(shown.map(({ cluster, rows }) => [cluster, { cluster, r: Math.max(radius(rows), 3) }]));
-  const between = d3.sort(links.filter(([a, b]) => a !== b && discs.has(a) && discs.has(b)), (link) => -link[2]);
+  const between = d3.sort(
+    links.filter(([a, b]) => a !== b && discs.has(a) && discs.has(b)),
+    (link) => -link[2],
+  );
 
   // Each cluster's few heaviest links show the structure; all of them would be a hairball.
   const degree = new Map();
@@ -90,9 +120,15 @@ function layOutGraph(scene, links) {
   scene.points = [...discs.values()];
   const landscape = innerWidth > innerHeight;
   d3.forceSimulation(scene.points)
-    .force("links", d3.forceLink(scene.links).distance((link) => link.source.r + link.target.r + 40))
+    .force(
+      "links",
+      d3.forceLink(scene.links).distance((link) => link.source.r + link.target.r + 40),
+    )
     .force("apart", d3.forceManyBody().strength(-260))
-    .force("touch", d3.forceCollide((disc) => disc.r + 5))
+    .force(
+      "touch",
+      d3.forceCollide((disc) => disc.r + 5),
+    )
     .force("x", d3.forceX().strength(landscape ? 0.06 : 0.16))
     .force("y", d3.forceY().strength(landscape ? 0.24 : 0.12))
     .stop()
@@ -108,12 +144,17 @@ function colour(scene, links) {
     (p) => p.cluster,
   );
   const neighbours = new Map([...scene.clusters.keys()].map((cluster) => [cluster, []]));
-  const join = (a, b) => neighbours.has(a) && neighbours.has(b) && neighbours.get(a).push(b) && neighbours.get(b).push(a);
+  const join = (a, b) =>
+    neighbours.has(a) && neighbours.has(b) && neighbours.get(a).push(b) && neighbours.get(b).push(a);
   for (const [a, b] of links) join(a, b);
   if (centres.length > PALETTE.length) {
     const [[left, top], [right, bottom]] = bounds(scene.points);
     const stretch = 1e6 / (Math.max(right - left, bottom - top) || 1); // The triangulation's tolerances are absolute.
-    const mesh = d3.Delaunay.from(centres, ([, [x]]) => (x - left) * stretch, ([, [, y]]) => (y - top) * stretch);
+    const mesh = d3.Delaunay.from(
+      centres,
+      ([, [x]]) => (x - left) * stretch,
+      ([, [, y]]) => (y - top) * stretch,
+    );
     centres.forEach(([cluster], i) => {
       for (const j of mesh.neighbors(i)) if (j > i) join(cluster, centres[j][0]);
     });

@@ -1,0 +1,28 @@
+import numpy as np
+from scipy.spatial import Delaunay
+
+from spark_cmdi.core.zones.mesh import FRAME, triangulate
+
+CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * FRAME
+
+
+def test_triangles_are_delaunay():
+    points = np.random.default_rng(0).integers(-(10**4), 10**4, (500, 2))
+    origin, _ = triangulate(np.vstack([CORNERS, points]), 504, np.zeros(504))
+    ours = {frozenset(corners) for corners in (origin.reshape(-1, 3) - 4).tolist() if min(corners) >= 0}
+    assert ours == {frozenset(corners) for corners in Delaunay(points).simplices.tolist()}
+
+
+def test_a_lattice_with_repeats_tiles_the_frame():
+    xy = np.vstack([CORNERS, np.random.default_rng(1).integers(-6, 6, (400, 2))])
+    origin, _ = triangulate(xy, len(xy), np.zeros(len(xy)))
+    triangles = xy[origin].reshape(-1, 3, 2).tolist()
+    doubled = [(bx - ax) * (cy - ay) - (by - ay) * (cx - ax) for (ax, ay), (bx, by), (cx, cy) in triangles]
+    assert min(doubled) > 0 and sum(doubled) == 8 * FRAME[0] * FRAME[1]
+    assert set(origin.tolist()) == set(range(len(xy)))
+
+
+def test_optional_points_keep_their_distance():
+    xy = np.vstack([CORNERS, [[0, 0], [60, 70], [90, 70]]])
+    origin, _ = triangulate(xy, 5, np.array([0, 0, 0, 0, 100.0, 0, 0]))
+    assert set(origin.tolist()) == {0, 1, 2, 3, 4, 6}
