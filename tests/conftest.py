@@ -6,12 +6,28 @@ from spark_cmdi.settings import Platform
 
 
 @pytest.fixture(scope="session")
-def spark():
+def spark(request, tmp_path_factory):
     """One embedded Spark with GraphFrames for all tests. Jobs that are run in this process use it too."""
     from spark_cmdi.runtime.session import open_session
 
-    with open_session(Platform(master="local[2]")) as session:
+    warehouse = tmp_path_factory.mktemp("warehouse")
+    conf = {"spark.sql.warehouse.dir": warehouse / "spark"}
+    if any("lake" in item.fixturenames for item in request.session.items):
+        conf |= {
+            "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+            "spark.databricks.delta.snapshotPartitions": 1,
+            "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
+            "spark.sql.catalog.lake.type": "hadoop",
+            "spark.sql.catalog.lake.warehouse": warehouse / "lake",
+        }
+    with open_session(Platform(master="local[2]", conf=conf)) as session:
         yield session
+
+
+@pytest.fixture
+def lake(spark):
+    """The session, which has Delta and an Iceberg catalog called `lake` only if a test asks for this fixture."""
+    return spark
 
 
 @pytest.fixture(params=["local", "hadoop"])

@@ -16,9 +16,10 @@ from spark_cmdi.settings import Platform
 OPEN = """
 import sys
 from spark_cmdi.errors import InputError
-from spark_cmdi.runtime.session import open_session
+from spark_cmdi.runtime.session import open_session, separate_stderr
 from spark_cmdi.settings import Platform
 
+separate_stderr()
 try:
     with open_session(Platform(conf=sys.argv[1:], verbose="spark.verbose=1" in sys.argv)) as spark:
         double = lambda batches: (batch.take([0, 0]) for batch in batches)
@@ -67,8 +68,8 @@ def test_spark_connect_is_refused_at_once(tmp_path):
 
 def test_plain_spark_submit_without_the_jar_names_it(tmp_path):
     result = submit(tmp_path)
-    said = result.stdout + result.stderr
-    assert result.returncode == 2
+    said = result.stderr
+    assert (result.returncode, result.stdout) == (2, "")
     assert f"--packages {jars.coordinates('graphframes')}" in said
     assert version("graphframes-py") in said
     assert "cmdi pack" in said
@@ -83,13 +84,13 @@ def test_a_jar_for_another_scala_or_without_its_companion_is_refused(tmp_path):
     for flags in (["--packages", f"io.graphframes:graphframes-{other}"], ["--jars", alone]):
         result = submit(tmp_path, *flags)
         assert result.returncode == 2
-        assert f"another Spark or Scala. Start Spark with `--packages {right}`" in result.stdout + result.stderr
+        assert f"another Spark or Scala. Start Spark with `--packages {right}`" in result.stderr
 
 
 @pytest.mark.slow
 def test_plain_spark_submit_keeps_its_master(tmp_path):
     result = submit(tmp_path, "--jars", ",".join(map(str, jars.fetch("graphframes", {}))))
-    assert "local[1] 2" in result.stdout
+    assert result.stdout == "local[1] 2\n"
 
 
 @pytest.mark.slow

@@ -50,13 +50,23 @@ def _local_settings(temporary: str) -> dict[str, str]:
     }
 
 
+def _has_metastore(given: Mapping[str, str]) -> bool:
+    """Without one, Hive would make its own in the working directory, and hold later jobs to this job's warehouse."""
+    folders = [spark_conf_folder(), *filter(None, map(os.environ.get, ("HADOOP_CONF_DIR", "HIVE_CONF_DIR")))]
+    return (
+        any(re.search(r"hive\.metastore|javax\.jdo", key) for key in given)
+        or any(Path(folder, "hive-site.xml").exists() for folder in folders)
+        or Path("metastore_db").exists()
+    )
+
+
 def _settings(given: Mapping[str, str], needs: Collection[str], temporary: str) -> dict[str, str]:
     conf = {"spark.app.name": "cmdi", "spark.ui.showConsoleProgress": "false"}
     if is_local(given["spark.master"]):
         conf |= _local_settings(temporary)
     if "delta" in needs:
         conf["spark.sql.catalog.spark_catalog"] = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
-    if "hive" in needs:
+    if "hive" in needs and _has_metastore(given):
         conf["spark.sql.catalogImplementation"] = "hive"
     conf |= given
     for need in sorted(_EXTENSIONS.keys() & needs):

@@ -1,6 +1,8 @@
 """Packs all that a cluster without internet access needs: this package, its libraries, the jars and the job files."""
 
+import importlib
 import logging
+import pkgutil
 import re
 import shlex
 import shutil
@@ -12,6 +14,8 @@ from contextlib import suppress
 from importlib.metadata import Distribution, PackageNotFoundError, distribution
 from pathlib import Path
 
+from spark_cmdi import core
+from spark_cmdi.core import compiled
 from spark_cmdi.errors import InputError
 from spark_cmdi.runtime import jars
 from spark_cmdi.runtime.executors import PACKAGE
@@ -63,6 +67,16 @@ def _with_dependencies(names: Iterable[str]) -> list[Distribution]:
     return list(found.values())
 
 
+def _add_kernels(libraries: Path) -> None:
+    """What this machine has compiled so far, which spares executors with the same processor from compiling."""
+    for module in pkgutil.walk_packages(core.__path__, f"{core.__name__}."):
+        importlib.import_module(module.name)
+        stamp = compiled.stamp(module.name)
+        if (compiled.cache_root() / stamp).is_dir():
+            target = libraries / compiled.PACKED.relative_to(PACKAGE.parent) / stamp
+            shutil.copytree(compiled.cache_root() / stamp, target, dirs_exist_ok=True)
+
+
 def _make_environment(folder: Path) -> None:
     for item in _with_dependencies([*REQUIRED, *OPTIONAL]):
         if not item.files:
@@ -72,6 +86,7 @@ def _make_environment(folder: Path) -> None:
                 (folder / "lib" / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(file.locate(), folder / "lib" / file)
     shutil.copytree(PACKAGE, folder / "lib" / PACKAGE.name)
+    _add_kernels(folder / "lib")
     launcher = folder / "bin" / "python"
     launcher.parent.mkdir()
     launcher.write_text(_LAUNCHER.format(version="{}.{}".format(*sys.version_info)))

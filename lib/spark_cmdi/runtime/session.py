@@ -1,13 +1,15 @@
 """Finds or starts the Spark session of a job, and checks that it can do the work."""
 
+import io
 import logging
 import os
+import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import pyspark
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
@@ -18,11 +20,16 @@ from spark_cmdi.runtime.jars import graphframes_coordinates, offline_recipe
 from spark_cmdi.runtime.secrets import redact, remember_secrets
 from spark_cmdi.settings import Platform
 
-__all__ = ["open_session", "redact", "require_classic_with_graphframes"]
+__all__ = ["open_session", "redact", "require_classic_with_graphframes", "separate_stderr"]
 
 _NO_CONNECT = (
     "Spark Connect is not supported. Use a classic session: spark-submit, `cmdi` with a --master such as local[*], "
     "yarn, spark:// or k8s:// (and SPARK_REMOTE unset), or a Databricks cluster in dedicated access mode."
+)
+_SET_BY_READERS = (
+    "spark.sql.legacy.javaCharsets",
+    "spark.sql.legacy.parquet.nanosAsLong",
+    "spark.sql.parquet.enableVectorizedReader",
 )
 
 
@@ -38,7 +45,7 @@ def open_session(platform: Platform, needs: Collection[str] = ()) -> Iterator[Sp
     source: AbstractContextManager[SparkSession]
     active = _active()
     if active is not None:
-        source = nullcontext(active)
+        source = _borrowed(active)
     elif _asks_for_connect(conf):
         raise InputError(_NO_CONNECT)
     elif "PYSPARK_GATEWAY_PORT" in os.environ or SparkContext._gateway is not None:
@@ -101,6 +108,17 @@ def _active() -> SparkSession | None:
     return SparkSession.getActiveSession() or SparkSession.builder.getOrCreate()
 
 
+@contextmanager
+def _borrowed(spark: SparkSession) -> Iterator[SparkSession]:
+    """The caller's session, with the settings that some inputs need put back afterwards."""
+    before = {key: spark.conf.get(key, None) for key in _SET_BY_READERS}
+    try:
+        yield spark
+    finally:
+        for key, value in before.items():
+            spark.conf.unset(key) if value is None else spark.conf.set(key, value)
+
+
 def _asks_for_connect(conf: Mapping[str, str]) -> bool:
     return (
         any(name in os.environ for name in ("SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"))
@@ -108,6 +126,25 @@ def _asks_for_connect(conf: Mapping[str, str]) -> bool:
         or conf.get("spark.master", "").startswith("sc://")
         or conf.get("spark.api.mode", os.environ.get("SPARK_API_MODE", "")).lower() == "connect"
     )
+
+
+class _DriverStderr(io.TextIOBase):
+    def __init__(self, jvm: Any) -> None:
+        self._print = jvm.System.err.print
+
+    def write(self, text: str) -> int:
+        try:
+            self._print(text)
+        except Py4JError:
+            os.write(2, text.encode())  # The JVM has gone.
+        return len(text)
+
+
+def separate_stderr() -> None:
+    """spark-submit merges Python's standard error into its standard output. Write to the JVM's instead."""
+    if "PYSPARK_GATEWAY_PORT" in os.environ and SparkContext._gateway is None:
+        SparkContext._ensure_initialized()
+        sys.stderr = _DriverStderr(SparkContext._jvm)
 
 
 @contextmanager
