@@ -4,12 +4,15 @@ import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_cmdi.errors import InputError
+from spark_cmdi.io.read.listing import data_files
+from spark_cmdi.io.read.numbers import is_vector, to_array
 from spark_cmdi.io.read.points import output_names
 from spark_cmdi.io.sql import describe, explained, literal, missing_format, quote
 from spark_cmdi.runtime.files import Files
@@ -21,6 +24,7 @@ _OWN_COLUMNS = (RUN_ID, "cell", "cluster", "status", "rows", "volume", "cut", "d
 _TRANSACTIONAL = ("delta", "iceberg")
 _SETTINGS = {
     "spark.sql.sources.partitionOverwriteMode": "static",  # The dynamic mode keeps old rows when there are no new.
+    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # Partition values are text.
     "spark.sql.variable.substitute": "false",  # A column may be called ${env:HOME}.
 }
 
@@ -29,11 +33,8 @@ def table_needs(tables: Tables, platform: Platform) -> set[str]:
     """What an embedded session must have for `write_tables`. It finds the formats that --conf mentions by itself."""
     if tables.table is None:
         return set()
-    own_catalog = f"spark.sql.catalog.{tables.table.partition('.')[0]}="
-    found = {tables.table_format} if tables.table_format in _TRANSACTIONAL else set()
-    return {str(need) for need in found} | (
-        set() if any(s.startswith(own_catalog) for s in platform.conf) else {"hive"}
-    )
+    own_catalog = any(item.startswith(f"spark.sql.catalog.{tables.table.partition('.')[0]}=") for item in platform.conf)
+    return {kind for kind in _TRANSACTIONAL if kind == tables.table_format} | (set() if own_catalog else {"hive"})
 
 
 def _partition(tables: Tables) -> dict[str, str]:
@@ -55,8 +56,7 @@ def _catalog(spark: SparkSession, tables: Tables) -> tuple[str, str]:
 
 def _new_format(spark: SparkSession, tables: Tables) -> str:
     _, plugin = _catalog(spark, tables)
-    default = str(spark.conf.get("spark.sql.sources.default"))
-    kind = tables.table_format or next((kind for kind in _TRANSACTIONAL if kind in plugin), default)
+    kind = tables.table_format or next((kind for kind in _TRANSACTIONAL if kind in plugin), "parquet")
     if kind == "iceberg" and kind not in plugin:
         raise InputError(
             f"--table {tables.table} is not in an Iceberg catalog. Define one, as in --conf "
@@ -86,22 +86,51 @@ def _check_existing(spark: SparkSession, name: str, tables: Tables) -> None:
         raise InputError(f"The table {name} is {provider}; drop --table-format, or give another --table.")
 
 
+def _forgetful(spark: SparkSession, tables: Tables) -> bool:
+    """Whether the catalog is the one that Spark keeps in memory when it has no metastore."""
+    name, plugin = _catalog(spark, tables)
+    in_memory = spark.conf.get("spark.sql.catalogImplementation") != "hive"
+    return name == "spark_catalog" and in_memory and "iceberg" not in plugin
+
+
+def _folder(spark: SparkSession, tables: Tables, kind: str) -> str:
+    database = unquote(spark.catalog.getDatabase(_namespace(spark, tables)).locationUri)
+    return f"{database}/{str(tables.table).rpartition('.')[2].lower()}_{kind}"
+
+
+def _recall(spark: SparkSession, tables: Tables) -> None:
+    """Tell a forgetful catalog of the tables that earlier jobs left in its warehouse."""
+    files = Files(spark)
+    spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {_namespace(spark, tables)}")
+    for kind in KINDS:
+        name, folder = _name(tables, kind), _folder(spark, tables, kind)
+        is_delta = files.exists(f"{folder}/_delta_log")
+        if spark.catalog.tableExists(name) or not (is_delta or data_files(files, files.children(folder))):
+            continue
+        if is_delta and "delta" not in _catalog(spark, tables)[1]:
+            raise InputError(f"{folder} is a Delta table. {missing_format('delta', '--table-format')}")
+        spark.sql(f"CREATE TABLE {name} USING {'delta' if is_delta else 'parquet'} LOCATION {literal(folder)}")
+        if not is_delta and any("=" in entry.name for entry in files.children(folder)):
+            spark.catalog.recoverPartitions(name)
+
+
 def check_tables(spark: SparkSession, tables: Tables) -> None:
-    """Refuse now what `write_tables` would refuse after the work. Nothing is created."""
+    """Refuse now what `write_tables` would refuse after the work. No table is created or changed."""
     if tables.table is None:
         return
     if any(column.lower() in _OWN_COLUMNS for column in _partition(tables)):
         raise InputError(f"--partition {tables.partition} names a column of the results; choose another, such as day.")
-    with explained(f"--table {tables.table} cannot be used"):
-        existing = [name for name in (_name(tables, kind) for kind in KINDS) if spark.catalog.tableExists(name)]
-        for name in existing:
-            _check_existing(spark, name, tables)
-        if existing or _new_format(spark, tables) == "iceberg":  # Iceberg's namespaces are made as needed.
-            return
-        if not re.fullmatch(r"\w+", tables.table.rpartition(".")[2], re.ASCII):
+    with explained(f"--table {tables.table} cannot be used"), _settings(spark):
+        provider, namespace = _new_format(spark, tables), _namespace(spark, tables)
+        if provider != "iceberg" and not re.fullmatch(r"\w+", tables.table.rpartition(".")[2], re.ASCII):
             raise InputError(f"--table is {tables.table!r}; use only letters, digits and _ in its last part.")
-        if not spark.catalog.databaseExists(namespace := _namespace(spark, tables)):
+        if _forgetful(spark, tables):
+            _recall(spark, tables)
+        elif provider != "iceberg" and not spark.catalog.databaseExists(namespace):
             raise InputError(f"--table {tables.table} is in {namespace}, which does not exist. Create that database.")
+        for name in (_name(tables, kind) for kind in KINDS):
+            if spark.catalog.tableExists(name):
+                _check_existing(spark, name, tables)
 
 
 @contextmanager
@@ -134,60 +163,40 @@ def _stamped(frame: DataFrame, partition: Mapping[str, str], run_id: str) -> Dat
     """`frame` with the run's id and partition, and with ML vectors as arrays, which SQL can read."""
     stamps = {RUN_ID: run_id, **partition}
     frame = frame.toDF(*output_names(frame.columns, [name.lower() for name in stamps]))
-    for item in frame.schema:
-        if item.dataType.simpleString() == "vector":
-            from pyspark.ml.functions import vector_to_array
-
-            vector = frame[quote(item.name)]
-            frame = frame.withColumn(item.name, F.when(vector.isNotNull(), vector_to_array(vector)))
+    frame = frame.withColumns({i.name: to_array(frame[quote(i.name)]) for i in frame.schema if is_vector(i.dataType)})
     return frame.withColumns({name: F.lit(value) for name, value in stamps.items()})
 
 
-def _forgotten_folder(spark: SparkSession, tables: Tables, kind: str) -> str | None:
-    """Where an earlier job left this table, if Spark's catalog is the one in memory, which forgets."""
-    if _catalog(spark, tables)[0] != "spark_catalog" or spark.conf.get("spark.sql.catalogImplementation") == "hive":
-        return None
-    database = spark.catalog.getDatabase(_namespace(spark, tables)).locationUri
-    folder = f"{database}/{str(tables.table).rpartition('.')[2].lower()}_{kind}"
-    return folder if Files(spark).children(folder) else None
-
-
 def _create(spark: SparkSession, tables: Tables, kind: str, schema: T.StructType) -> None:
-    provider, partition = _new_format(spark, tables), _partition(tables)
-    folder = None if provider == "iceberg" else _forgotten_folder(spark, tables, kind)
+    provider, namespace = _new_format(spark, tables), _namespace(spark, tables)
     clauses = [_definitions(schema.fields), f"USING {provider}"]
-    clauses += [f"PARTITIONED BY ({quote(column)})" for column in partition]
-    if provider == "delta" and re.search(r"`[^`]*[ ,;{}()\n\t=][^`]*`", re.sub(r"`([^`]*)`[^`]*", r"`\1`", clauses[0])):
+    clauses += [f"PARTITIONED BY ({quote(column)})" for column in _partition(tables)]
+    if provider == "delta" and re.search(r"[ ,;{}()\n\t=]", "".join(schema.names)):
         clauses.append("TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")  # Only then may names hold these.
-    if provider == "iceberg" and not spark.catalog.databaseExists(_namespace(spark, tables)):
-        spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {_namespace(spark, tables)}")
-    if folder:
-        clauses = [*(["USING delta"] if provider == "delta" else clauses), f"LOCATION {literal(folder)}"]
+    if _forgetful(spark, tables):  # Unless it is named, a folder that an empty result left is refused.
+        clauses.append(f"LOCATION {literal(_folder(spark, tables, kind))}")
+    if not spark.catalog.databaseExists(namespace):
+        spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {namespace}")
     spark.sql(f"CREATE TABLE IF NOT EXISTS {_name(tables, kind)} {' '.join(clauses)}")
-    if folder:
-        _check_existing(spark, _name(tables, kind), tables)
-        if partition and provider != "delta":
-            spark.catalog.recoverPartitions(_name(tables, kind))
 
 
-def _aligned(spark: SparkSession, name: str, frame: DataFrame, partition: Mapping[str, str]) -> DataFrame:
+def _aligned(spark: SparkSession, name: str, frame: DataFrame) -> DataFrame:
     """`frame` with the table's columns. The table gains those that are new; those that the run lacks are null."""
     held = {column.lower() for column in spark.table(name).columns}
     if new := [item for item in frame.schema if item.name.lower() not in held]:
         spark.sql(f"ALTER TABLE {name} ADD COLUMNS {_definitions(new)}")
-    given = {column.lower() for column in frame.columns} - {column.lower() for column in partition}
-    constants = {column.lower(): value for column, value in partition.items()}
-    return frame.select(
-        (frame[quote(item.name)] if key in given else F.lit(constants.get(key)).cast(item.dataType)).alias(item.name)
+    given = {column.lower() for column in frame.columns}
+    columns = [
+        quote(item.name) if item.name.lower() in given else f"CAST(NULL AS {_ddl(item.dataType)}) AS {quote(item.name)}"
         for item in spark.table(name).schema
-        for key in [item.name.lower()]
-    )
+    ]
+    return frame.selectExpr(*columns)
 
 
 def _replace(spark: SparkSession, name: str, frame: DataFrame, partition: Mapping[str, str]) -> None:
     """One statement, which Delta and Iceberg commit whole or not at all."""
     view = f"cmdi_{uuid.uuid4().hex}"
-    _aligned(spark, name, frame, partition).drop(*partition).createTempView(view)
+    _aligned(spark, name, frame).drop(*partition).createTempView(view)
     where = "".join(f"PARTITION ({quote(column)} = {literal(value)})" for column, value in partition.items())
     try:
         spark.sql(f"INSERT OVERWRITE TABLE {name} {where} SELECT * FROM {view}")

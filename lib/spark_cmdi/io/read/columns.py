@@ -23,6 +23,9 @@ class Field(NamedTuple):
     sql: str
     type: DataType
 
+    def __hash__(self) -> int:
+        return hash(self.sql)  # Some types have no hash.
+
     @property
     def is_text(self) -> bool:
         return isinstance(self.type, StringType)

@@ -63,7 +63,7 @@ def _row_filter(fields: list[str], preamble: set[tuple[str, ...]], source: Sourc
 
 def read_delimited(listing: Listing, source: Source, edges: bool) -> Table:
     _, text = _split(listing.text(listing.first, source.encoding), source.skip_rows)
-    layout = sniff(text, listing.first.path, source, edges)
+    layout = sniff(text, listing.head(listing.first)[1], listing.first.path, source, edges)
     preamble = _preamble(listing, source, layout)
     encoding = charset(listing.spark, source.encoding)
     reader = listing.spark.read.format("csv").options(

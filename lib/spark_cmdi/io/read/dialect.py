@@ -5,10 +5,10 @@ import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spark_cmdi.errors import InputError
 from spark_cmdi.io.read.columns import SAMPLE_ROWS
@@ -34,11 +34,13 @@ class Dialect:
     delimiter: str
     escape: str
 
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
+        escape = None if self.escape == '"' else self.escape
+        return csv.reader(lines, delimiter=self.delimiter, escapechar=escape, skipinitialspace=True, strict=strict)
+
     def records(self, text: str) -> Iterator[Record]:
         """The rows of `text` that are not blank, with their fields trimmed as Spark will trim them."""
-        lines = io.StringIO(text, newline=None)
-        escape = None if self.escape == '"' else self.escape
-        reader = csv.reader(lines, delimiter=self.delimiter, escapechar=escape, skipinitialspace=True)
+        reader = self.reader(io.StringIO(text))
         start = 0
         try:
             for row in reader:
@@ -95,6 +97,19 @@ def _check_title(records: list[Record], path: str, skipped: int) -> None:
             return
 
 
+def _check_quotes(dialect: Dialect, text: str, records: list[Record], path: str, skipped: int) -> None:
+    """A row of several lines must be quoted flawlessly, since a stray quote would swallow the rows after it."""
+    lines = io.StringIO(text).readlines()
+    for record in (record for record in records if record.lines > 1):
+        try:
+            next(dialect.reader(lines[record.start : record.start + record.lines], strict=True))
+        except csv.Error:
+            raise InputError(
+                f"Line {skipped + record.start + 1} of {path} opens a quote that is not closed properly. Put the "
+                "whole field in quotes, and double those inside it."
+            ) from None
+
+
 def _lacks_header(first: list[str], path: str, edges: bool) -> bool:
     if edges and len(first) > 1 and all(map(_is_number, first[:2])):
         log.warning("%s starts with numbers, so it has no header: its columns are src, dst and then weight.", path)
@@ -108,14 +123,17 @@ def edge_names(width: int) -> list[str]:
     return [*EDGE_NAMES[:width], *(f"_c{index}" for index in range(len(EDGE_NAMES), width))]
 
 
-def sniff(text: str, path: str, source: Source, edges: bool) -> Layout:
-    """The layout of a file that, after any skipped lines, starts with `text`."""
+def sniff(text: str, whole: bool, path: str, source: Source, edges: bool) -> Layout:
+    """The layout of a file that, after any skipped lines, starts with `text`, or is that if `whole`."""
     dialect = _dialect(text, source.delimiter or ("\t" if source.format == "tsv" else None))
     records = list(dialect.records(text))
+    if not whole and len(records) > 1:
+        records.pop()  # It may end in the middle of a quoted field.
     if not records:
         raise InputError(f"{path} is empty{' after --skip-rows' if source.skip_rows else ''}; give a file with rows.")
     if not source.ragged:
         _check_title(records, path, source.skip_rows)
+    _check_quotes(dialect, text, records, path, source.skip_rows)
     first = records[0].fields
     for record in records:
         if len(record.fields) != len(first) and not source.ragged:

@@ -19,8 +19,9 @@ _PROJECTED = re.compile(r'"crs"\s*:\s*\{[^}]*"name"\s*:\s*"(?![^"]*(CRS84|:4326|
 
 
 def _fields(frame: DataFrame, name: str) -> list[str]:
-    """The fields of a struct column; none if there is no such column."""
+    """The fields of a column of structs, or of arrays of them; none if there is no such column."""
     kind = frame.schema[name].dataType if name in frame.columns else None
+    kind = kind.elementType if isinstance(kind, ArrayType) else kind
     return kind.names if isinstance(kind, StructType) else []
 
 
@@ -37,27 +38,23 @@ def _flatten(features: DataFrame, space: str) -> DataFrame:
 def read_documents(listing: Listing, source: Source) -> Table:
     """JSON has no header, so Spark reads it twice: once to learn the columns."""
     text = listing.text(listing.first, source.encoding)
-    collection = bool(_COLLECTION.search(text))
-    whole_file = (collection or text.lstrip().startswith("[")) and not _ONE_PER_LINE.match(text)
+    whole_file = (bool(_COLLECTION.search(text)) or text.lstrip().startswith("[")) and not _ONE_PER_LINE.match(text)
     reader = listing.spark.read.format("json").options(mode="FAILFAST", multiLine=whole_file)
     if source.encoding:
         reader = reader.options(encoding=charset(listing.spark, source.encoding), lineSep="\n")
     try:
         frame = listing.load(reader)
     except Py4JJavaError as error:
-        cause = re.search(r"Json\w+Exception: (.*)|(Malformed records.*)", str(error))
-        if not cause:
+        if "Malformed records" not in str(error):
             raise
-        reason = re.search(r"Json\w+Exception: (.*)", str(error)) or cause
+        cause = re.search(r"Json\w+Exception: (.*)", str(error))
         raise InputError(
-            f"{listing.path} is not valid JSON: {reason[0].partition(': ')[2][:200] or reason[0]} "
+            f"{listing.path} is not valid JSON: {cause[1][:200] if cause else 'a record is not an object'}. "
             "Give one object on each line, one array of objects, or GeoJSON."
         ) from None
-    if collection and "features" in frame.columns:
-        features = frame.schema["features"].dataType
-        if not (isinstance(features, ArrayType) and isinstance(features.elementType, StructType)):
-            raise InputError(f"{listing.path} has no features; give GeoJSON with points.")
+    collection = "geometry" in _fields(frame, "features")
+    if collection:
         frame = frame.selectExpr("inline(features)")
-    if {"type", "properties"} <= set(frame.columns) and _fields(frame, "geometry"):
+    if "coordinates" in _fields(frame, "geometry") and (collection or _fields(frame, "properties")):
         frame = _flatten(frame, "plane" if _PROJECTED.search(text) else "degrees")
     return listing.table(frame)

@@ -54,7 +54,7 @@ def _file_format(listing: Listing, source: Source, edges: bool) -> str:
     if any(getattr(source, name) for name in _DELIMITED_ONLY):
         return "csv"
     text = listing.text(listing.first, source.encoding).lstrip()
-    if re.match(r'\{\s*["}]|\[\s*[{\]]', text) or re.search(r"(?i)json[l]?(\.\w+)?$", listing.first.name):
+    if re.match(r'\{\s*["}]|\[\s*[{\]]', text) or re.search(r"(?i)\.(geo|nd)?jsonl?(\.gz|\.bz2)?$", listing.first.name):
         return "json"
     if text[: len(graphs.BANNER)].lower() == graphs.BANNER:
         return "mtx"
@@ -76,7 +76,9 @@ def _check_outside_tables(listing: Listing) -> None:
 
 def _read(spark: SparkSession, path: str, source: Source, edges: bool) -> Table:
     files = Files(spark)
-    kind = source.format or _lake_format(path, lambda folder: [entry.name for entry in files.children(folder)])
+    kind = source.format
+    if kind is None and (path.endswith(".metadata.json") or files.is_folder(path)):
+        kind = _lake_format(path, lambda folder: [entry.name for entry in files.children(folder)])
     if kind == "table" or (kind in ("delta", "iceberg") and "/" not in path and not files.exists(path)):
         return lakes.read_catalog(spark, path)
     if kind in ("delta", "iceberg"):

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from pyspark.sql import DataFrame
 from pyspark.sql.types import BinaryType, StructType
 
 from spark_cmdi.errors import InputError
@@ -22,26 +23,27 @@ class Shape(NamedTuple):
     kind: str
     x: str
     y: str
+    steps: tuple[tuple[str, ...], ...] = ()  # Columns to add first, so that each is computed once.
 
 
 def _wkb(sql: str) -> Shape:
-    def integer(start: str, size: int) -> str:
-        backwards = ", ".join(f"substr({sql}, {start} + {index}, 1)" for index in reversed(range(size)))
-        ordered = f"if(substr({sql}, 1, 1) = X'01', concat({backwards}), substr({sql}, {start}, {size}))"
-        return f"try_cast(conv(hex({ordered}), 16, -10) AS BIGINT)"
+    def integer(data: str) -> str:
+        backwards = f"encode(reverse(decode({data}, 'ISO-8859-1')), 'ISO-8859-1')"
+        return f"try_cast(conv(hex(if(substr({sql}, 1, 1) = X'01', {backwards}, {data})), 16, -10) AS BIGINT)"
 
-    def double(start: str) -> str:
-        # Spark cannot reinterpret bits, but each factor of IEEE 754's formula is exact. NaN comes out as infinity.
-        bits = integer(start, 8)
+    def double(bits: str) -> str:
+        # Spark cannot reinterpret bits, but each factor of IEEE 754's formula is exact.
         exponent = f"(shiftright({bits}, 52) & 2047)"
         mantissa = f"(({bits} & {2**52 - 1}) + if({exponent} = 0, 0, {2**52}))"
         value = f"if({bits} < 0, -1, 1) * {mantissa} * pow(2, greatest({exponent}, 1) - 1075)"
-        return f"if({exponent} = 2047 OR length({sql}) < {start} + 7, NULL, {value})"
+        return f"if({exponent} < 2047 AND length({sql}) >= 21, {value}, NULL)"
 
-    code = integer("2", 4)  # ISO adds thousands for Z and M; PostGIS sets high bits, one for an SRID before x.
+    # In the code for the kind, ISO adds thousands for Z and M; PostGIS sets high bits, one for an SRID before x.
+    code = integer(f"substr({sql}, 2, 4)")
+    x, y = (integer(f"substr({sql}, {start} + if((code & {1 << 29}) = 0, 0, 4), 8)") for start in (6, 14))
     kinds = " ".join(f"WHEN {index} THEN '{kind.upper()}'" for index, kind in enumerate(_KINDS, 1))
-    srid = f"if(({code} & {1 << 29}) = 0, 0, 4)"
-    return Shape(f"CASE ({code} & 65535) % 1000 {kinds} END", double(f"6 + {srid}"), double(f"14 + {srid}"))
+    steps = ((f"{code} AS code",), (f"{x} AS x_bits", f"{y} AS y_bits"))
+    return Shape(f"CASE (code & 65535) % 1000 {kinds} END", double("x_bits"), double("y_bits"), steps)
 
 
 def _wkt(sql: str) -> Shape:
@@ -74,16 +76,19 @@ def in_degrees(columns: Columns, field: Field) -> bool:
     return not any(item.name == field.name and item.metadata.get(SPACE) == "plane" for item in columns.schema)
 
 
-def coordinates(columns: Columns, field: Field) -> tuple[str, str]:
-    """SQL for x and y: null for a missing geometry, NaN for an empty point or a stray other shape."""
+def coordinates(columns: Columns, field: Field) -> tuple[DataFrame, list[str]]:
+    """A frame, and SQL for x and y in it: null for no geometry, NaN for an empty point or a stray other shape."""
     found = shape(field)
     kind = field.type.simpleString()
     if found:
-        first = columns.frame.where(f"{field.sql} IS NOT NULL").selectExpr(found.kind).take(SAMPLE_ROWS)
+        frame = columns.frame
+        for step in found.steps:
+            frame = frame.selectExpr("*", *step)
+        first = frame.where(f"{field.sql} IS NOT NULL").selectExpr(found.kind).take(SAMPLE_ROWS)
         kinds = Counter(row[0] for row in first)
         if 2 * kinds["POINT"] >= len(first):
-            x, y = (f"coalesce(if({found.kind} = 'POINT', {value}, NULL), {NAN})" for value in (found.x, found.y))
-            return f"if({field.sql} IS NULL, NULL, {x})", f"if({field.sql} IS NULL, NULL, {y})"
+            values = (f"coalesce(if({found.kind} = 'POINT', {value}, NULL), {NAN})" for value in (found.x, found.y))
+            return frame, [f"if({field.sql} IS NULL, NULL, {value})" for value in values]
         del kinds["POINT"]
         kind = {name.upper(): name for name in _KINDS}.get(kinds.most_common(1)[0][0], "unreadable")
     raise InputError(

@@ -22,6 +22,11 @@ def _load(spark: SparkSession, kind: str, path: str, **options: str) -> DataFram
         raise
 
 
+def _pinned(frame: DataFrame, root: str, *version: object) -> Table:
+    size = frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()  # From the table's own metadata.
+    return Table(frame, digest(root, *version), (root,), int(str(size)))
+
+
 def read_delta(spark: SparkSession, path: str) -> Table:
     files = Files(spark)
     root = files.qualify(path)
@@ -30,7 +35,7 @@ def read_delta(spark: SparkSession, path: str) -> Table:
         raise InputError(f"{path} has no _delta_log, so it is not a Delta table; give the table's own folder.")
     frame = _load(spark, "delta", root, versionAsOf=str(int(commits[-1].name.removesuffix(".json"))))
     # The commit's time tells it from the same version of a table that was dropped and made again.
-    return Table(frame, digest(commits[-1]), (root,), 0)
+    return _pinned(frame, root, commits[-1])
 
 
 def read_iceberg(spark: SparkSession, path: str) -> Table:
@@ -48,7 +53,7 @@ def read_iceberg(spark: SparkSession, path: str) -> Table:
                 "Give the table's name with --format table, or the path of one of its .metadata.json files."
             )
         metadata = f"{root}/metadata/{versions[max(versions)]}"
-    return Table(_load(spark, "iceberg", metadata), digest(files.children(metadata)), (root,), 0)
+    return _pinned(_load(spark, "iceberg", metadata), root, files.children(metadata))
 
 
 def read_catalog(spark: SparkSession, name: str) -> Table:
@@ -57,19 +62,19 @@ def read_catalog(spark: SparkSession, name: str) -> Table:
         facts = describe(spark, name)
     files, location, provider = Files(spark), facts.get("Location"), facts.get("Provider", "").lower()
     if location is None:  # A view, or a table in a database.
-        folders = sorted({unquote(file).rpartition("/")[0] for file in frame.inputFiles()})
+        folders = sorted({files.qualify(unquote(file)).rpartition("/")[0] for file in frame.inputFiles()})
         return Table(frame, None, tuple(folders), 0)
     root = files.qualify(location)
     if provider == "delta":
         latest = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]
         frame = spark.read.option("versionAsOf", latest["version"]).table(name)
-        return Table(frame, digest(root, latest["version"], latest["timestamp"].timestamp()), (root,), 0)
+        return _pinned(frame, root, latest["version"], latest["timestamp"].timestamp())
     if provider == "iceberg":
         snapshot = re.search(r"current-snapshot-id=(-?\d+)", facts.get("Table Properties", ""))
         if snapshot is None:
             raise InputError(f"The table {name} is empty; give one with rows.")
         frame = spark.read.option("versionAsOf", snapshot[1]).table(name)
-        return Table(frame, digest(root, snapshot[1]), (root,), 0)
+        return _pinned(frame, root, snapshot[1])
     # The catalog may leave out files under the table's folder, or add partitions from elsewhere.
     read = sorted(files.qualify(unquote(file)) for file in frame.inputFiles())
     known = {entry.path: entry for entry in data_files(files, files.children(root))}

@@ -33,7 +33,7 @@ class Table:
     frame: DataFrame
     identity: str | None  # Changes when the content does; None if nothing can vouch for it.
     paths: tuple[str, ...]  # The files and folders that are read.
-    bytes: int  # As stored, before any filter; 0 if unknown.
+    bytes: int  # Before any filter: as stored, or as a table estimates it; 0 if unknown.
     sample: Sample = field(default_factory=dict)  # The first values of a delimited file's columns.
 
 
@@ -83,6 +83,7 @@ class Listing:
         if not self.entries:
             raise InputError(f"The input {path} is empty, or has only names that start with _ or a dot; give rows.")
         self.first = self.entries[0]
+        self._start = self.files.read(self.first.path, HEAD_BYTES)
         self._base = self._common_folder()
         self._folders = {part for e in self.entries for part in e.path[len(self._base) :].split("/")[1:-1]}
 
@@ -96,7 +97,8 @@ class Listing:
     def head(self, entry: Entry, size: int = HEAD_BYTES) -> tuple[bytes, bool]:
         """A file's first bytes, unpacked, and whether they are all of it."""
         packed = entry.name.endswith((".gz", ".bz2"))
-        data = self.files.read(entry.path, HEAD_BYTES if entry.name.endswith(".bz2") else size)
+        stored = HEAD_BYTES if entry.name.endswith(".bz2") else size  # bzip2 unpacks whole blocks or nothing.
+        data = self._start[:stored] if entry == self.first else self.files.read(entry.path, stored)
         if not packed:
             return data, len(data) == entry.size
         unpacker = zlib.decompressobj(wbits=31) if entry.name.endswith(".gz") else bz2.BZ2Decompressor()

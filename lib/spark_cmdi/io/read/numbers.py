@@ -12,18 +12,30 @@ from spark_cmdi.io.read.columns import Columns, Field, Sample
 
 NAN = "double('NaN')"
 NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?", re.ASCII) for mark in ".,"}
-_MEANT_AS_NUMBER = re.compile(r"[-+−(]?\d[\d.,'’\s]*[-)]?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MEANT_AS_NUMBER = re.compile(r"[-+−(]?\d[\d.,．，'’\s]*[-)]?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _MISFIT_SHARE = 0.01  # Fewer are dirty cells, which are counted as unusable rows; more are the column's format.
+
+
+def _check_no_thousands_points(name: str, values: list[str]) -> None:
+    """Whatever writes three as 3 does not write 1.2 as 1.200, so that point may well separate thousands."""
+    pointed = [value for value in values if "." in value]
+    padded = [value for value in pointed if value.endswith("0")]
+    if padded and all(map(_THOUSANDS.fullmatch, pointed)) and any(v.isdecimal() and v != "0" for v in values):
+        raise InputError(
+            f"Column {name!r} holds {padded[0]!r} among whole numbers. If its point is a decimal mark, give "
+            "--decimal '.'; if it separates thousands, write the numbers without it."
+        )
 
 
 def decimal_mark(sample: Sample, decimal: str | None) -> str:
     """The mark that reads these columns of text. A comma is taken unasked only where it cannot mean thousands."""
     columns = {name: [value.strip() for value in values if value] for name, values in sample.items()}
     if decimal is None:
-        commas = [v for values in columns.values() for v in values if "," in v and NUMBER[","].fullmatch(v)]
-        points = any("." in v and NUMBER["."].fullmatch(v) for values in columns.values() for v in values)
-        decimal = "," if not points and not all(map(_THOUSANDS.fullmatch, commas)) else "."
+        for name, values in columns.items():
+            _check_no_thousands_points(name, values)
+        telling = [v for values in columns.values() for v in values if not (v.isdecimal() or _THOUSANDS.fullmatch(v))]
+        decimal = max(".,", key=lambda mark: sum(bool(NUMBER[mark].fullmatch(value)) for value in telling))
     for name, values in columns.items():
         misfits = [v for v in values if not NUMBER[decimal].fullmatch(v) and _MEANT_AS_NUMBER.fullmatch(v)]
         if len(misfits) > _MISFIT_SHARE * len(values):
@@ -59,6 +71,17 @@ def numbers(columns: Columns, fields: Sequence[Field], decimal: str | None) -> l
     """SQL for each of `fields` as a double, after a look at how those that are text spell their numbers."""
     mark = decimal_mark(columns.first_values([field for field in fields if field.is_text]), decimal)
     return [number(field, mark) for field in fields]
+
+
+def is_vector(data_type: DataType) -> bool:
+    return data_type.simpleString() == "vector"
+
+
+def to_array(vector: Column) -> Column:
+    """An ML vector, dense or sparse, as an array of doubles."""
+    from pyspark.ml.functions import vector_to_array
+
+    return F.when(vector.isNotNull(), vector_to_array(vector))
 
 
 def to_number(column: Column, data_type: DataType, decimal: str | None = None) -> Column:

@@ -1,6 +1,7 @@
 """Parquet and GeoParquet. The driver reads one footer itself, which saves the Spark job that would fetch it."""
 
 import json
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from pyspark.sql import DataFrame
@@ -12,7 +13,6 @@ from spark_cmdi.io.read.listing import Listing, Table
 from spark_cmdi.io.sql import quote
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
 MAGIC = b"PAR1"
@@ -37,12 +37,15 @@ def _footer(listing: Listing) -> "pq.FileMetaData":
         raise InputError(f"{path} is not a whole Parquet file. Fetch it again, or give its --format.") from error
 
 
-def _known_schema(footer: "pq.FileMetaData", arrow: "pa.Schema") -> T.StructType | None:
+def _known_schema(footer: "pq.FileMetaData") -> T.StructType | None:
     """The schema that Spark would find, where that is certain."""
     import pyarrow as pa
 
+    arrow = footer.schema.to_arrow_schema()
     written = (footer.metadata or {}).get(b"org.apache.spark.sql.parquet.row.metadata")
-    if written and b'"udt"' not in written:  # Loading a user-defined type would import what the file names.
+    if written and b'"udt"' in written:  # Loading a user-defined type here would import what the file names.
+        return None
+    if written and [item["name"] for item in json.loads(written)["fields"]] == arrow.names:
         return T.StructType.fromJson(json.loads(written))
     schema = T.StructType()
     for item in arrow:
@@ -54,14 +57,14 @@ def _known_schema(footer: "pq.FileMetaData", arrow: "pa.Schema") -> T.StructType
     return schema
 
 
-def _nanosecond_columns(footer: "pq.FileMetaData") -> dict[str, str]:
-    """Timestamps as pandas writes them, which Spark reads only as longs, and the SQL type that each should have."""
-    kinds = {column.path: json.loads(column.logical_type.to_json()) for column in footer.schema}
-    return {
-        name: "TIMESTAMP" if kind["isAdjustedToUTC"] else "TIMESTAMP_NTZ"
-        for name, kind in kinds.items()
-        if kind.get("Type") == "Timestamp" and kind["timeUnit"] == "nanoseconds"
-    }
+def _with_timestamps(frame: DataFrame, in_utc: Mapping[str, bool]) -> DataFrame:
+    """Longs that count nanoseconds, as Spark's timestamps, which count microseconds."""
+    names, selected = frame.columns, []
+    for name in names:
+        micros = f"({quote(name)} div 1000)"
+        local = f"TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * {micros}"
+        selected.append(quote(name) if name not in in_utc else f"timestamp_micros({micros})" if in_utc[name] else local)
+    return frame.selectExpr(*selected).toDF(*names)
 
 
 def _mark_geometry(frame: DataFrame, geo: bytes) -> DataFrame:
@@ -77,17 +80,23 @@ def _mark_geometry(frame: DataFrame, geo: bytes) -> DataFrame:
 
 
 def read_parquet(listing: Listing) -> Table:
-    footer = _footer(listing)
-    nanoseconds = _nanosecond_columns(footer)
+    footer, spark = _footer(listing), listing.spark
+    schema = _known_schema(footer)
+    kinds = {column.path: json.loads(column.logical_type.to_json()) for column in footer.schema}
+    times = {name: kind for name, kind in kinds.items() if kind.get("Type") == "Timestamp"}
+    nanoseconds = {name: kind["isAdjustedToUTC"] for name, kind in times.items() if kind["timeUnit"] == "nanoseconds"}
+    # Both settings are read when the scan runs, so they have to stay until the job ends.
+    if nanoseconds:  # As pandas writes them.
+        spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
+    if any(kind.get("Type") in ("Geometry", "Geography") for kind in kinds.values()):
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        # Spark takes Parquet's own geometry types as bytes only if it is told so, and reads row by row.
+        spark.conf.set("spark.sql.parquet.enableVectorizedReader", "false")
+        found = from_arrow_schema(footer.schema.to_arrow_schema(), prefer_timestamp_ntz=True)
+        schema = T.StructType([T.StructField(i.name, T.LongType()) if i.name in nanoseconds else i for i in found])
+    frame = listing.load(spark.read.format("parquet"), schema)
     if nanoseconds:
-        listing.spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")  # Read when the scan runs.
-    frame = listing.load(listing.spark.read.format("parquet"), _known_schema(footer, footer.schema.to_arrow_schema()))
-    if nanoseconds:
-        epoch = {"TIMESTAMP": "timestamp_micros(0)", "TIMESTAMP_NTZ": "TIMESTAMP_NTZ '1970-01-01'"}
-        names = frame.columns
-        times = {
-            n: f"{epoch[kind]} + INTERVAL '0.000001' SECOND * ({quote(n)} div 1000)" for n, kind in nanoseconds.items()
-        }
-        frame = frame.selectExpr(*(times.get(name, quote(name)) for name in names)).toDF(*names)
+        frame = _with_timestamps(frame, nanoseconds)
     geo = (footer.metadata or {}).get(b"geo")
     return listing.table(_mark_geometry(frame, geo) if geo else frame)

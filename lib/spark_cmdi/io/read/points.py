@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
-from pyspark.sql.types import ArrayType, DoubleType, FloatType, UserDefinedType
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DoubleType, FloatType
 
 from spark_cmdi.errors import InputError
 from spark_cmdi.io.read import codes, geometry
 from spark_cmdi.io.read.columns import Columns, Field, Sample, fold, listed
-from spark_cmdi.io.read.numbers import number, numbers
+from spark_cmdi.io.read.numbers import is_vector, number, numbers, to_array
 from spark_cmdi.settings import PointColumns
 
 log = logging.getLogger(__name__)
@@ -93,14 +94,6 @@ def _array(field: Field, decimal: str | None) -> str:
     return f"transform({field.sql}, item -> {number(Field(field.name, 'item', field.type.elementType), decimal)})"
 
 
-def _with_vector(frame: DataFrame, field: Field) -> DataFrame:
-    from pyspark.ml.functions import vector_to_array
-    from pyspark.sql import functions as F
-
-    vector = F.expr(field.sql)
-    return frame.withColumn("vector", F.when(vector.isNotNull(), vector_to_array(vector)))
-
-
 def select_points(
     frame: DataFrame,
     columns: PointColumns,
@@ -132,9 +125,10 @@ def select_points(
     frame, single = source.frame, place[0] if len(place) == 1 else None
     if single and (not columns.features or geometry.shape(single)):
         geo = geometry.in_degrees(source, single)
-        x = list(geometry.coordinates(source, single))[:: -1 if geo else 1]
-    elif single and isinstance(single.type, UserDefinedType) and single.type.simpleString() == "vector":
-        frame, x = _with_vector(frame, single), ["vector"]
+        frame, x = geometry.coordinates(source, single)
+        x = x[::-1] if geo else x
+    elif single and is_vector(single.type):
+        frame, x = frame.withColumn("vector", to_array(F.expr(single.sql))), ["vector"]
     elif single and isinstance(single.type, ArrayType):
         x = [_array(single, decimal)]
     else:
