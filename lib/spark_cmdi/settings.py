@@ -153,11 +153,15 @@ class Neighbours(Options):
             raise InputError("--p belongs to the minkowski metric; add --metric minkowski or drop --p.")
         if self.sigma is not None and self.kernel != "gaussian":
             raise InputError("--sigma belongs to the gaussian kernel; add --kernel gaussian or drop --sigma.")
+        if self.approximate and self.metric in ("manhattan", "minkowski", "chebyshev", "canberra", "hamming"):
+            raise InputError(
+                f"--approximate has no index for --metric {self.metric}; drop it or choose another metric."
+            )
 
     @property
     def nearest(self) -> int:
         """How many neighbours a site chooses; 0 for all within `eps`."""
-        return self.k or (10 if self.eps is None else 0)
+        return self.k or (10 if self.eps is None or self.approximate else 0)
 
 
 @dataclass(frozen=True)

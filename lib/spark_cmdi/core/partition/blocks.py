@@ -83,12 +83,12 @@ def merge_gains(graph: Graph, goal: Goal) -> Array:
     return gains
 
 
-def plan_rooms(wishes: Graph, capacity: int, seed: int) -> Array:
-    """A room for each vertex that has an edge, -1 for the rest, keeping heavy edges inside rooms. `rows` are loads.
+def plan_rooms(wishes: Graph, also: Array, capacity: int, seed: int) -> Array:
+    """A room for each vertex that has an edge or is marked `also`, else -1. Heavy edges stay inside; `rows` are loads.
 
     The optimiser itself finds the rooms: it groups the vertices under the capacity, then the groups, and so on.
     """
-    wanted = np.diff(wishes.indptr) > 0
+    wanted = (np.diff(wishes.indptr) > 0) | also
     groups, graph = np.arange(len(wanted), dtype=np.int32), wishes
     while len(graph.indices):
         size = len(graph.volume)

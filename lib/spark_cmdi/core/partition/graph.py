@@ -109,3 +109,48 @@ def connected_parts(graph: Graph, labels: Array) -> Array:
         parent[u] = parent[parent[u]]
     renumber(parent)
     return parent
+
+
+@jit
+def contract_values(graph: Graph, values: Array, labels: Array, coarse: Graph) -> Array:
+    """For each entry of `coarse`, which `contract` made with `labels`, the sum of the values of the entries in it."""
+    starts, members = group_by(labels[: len(graph.volume)], len(coarse.volume))
+    sums, place = np.zeros(len(coarse.indices) + 1), np.empty(labels.max() + 1, np.uint64)
+    for part in range(len(coarse.volume)):
+        place[part] = len(coarse.indices)
+        for e in range(coarse.indptr[part], coarse.indptr[part + 1]):
+            place[coarse.indices[e]] = e
+        for m in range(starts[part], starts[part + 1]):
+            for e in range(np.uint64(graph.indptr[members[m]]), np.uint64(graph.indptr[members[m] + 1])):
+                sums[place[np.uint32(labels[np.uint32(graph.indices[e])])]] += values[e]
+    return sums[:-1]
+
+
+@jit
+def at_both_ends(graph: Graph, values: Array) -> Array:
+    """For each entry, its weight times the mean of its ends' values, which go on over the ghosts."""
+    result = np.empty(len(graph.indices), np.float32)
+    for u in range(len(graph.volume)):
+        for e in range(np.uint64(graph.indptr[u]), np.uint64(graph.indptr[u + 1])):
+            result[e] = graph.weights[e] * (values[u] + values[np.uint32(graph.indices[e])]) / 2
+    return result
+
+
+@jit
+def shares_outside(graph: Graph, labels: Array) -> tuple[Array, Array, Array]:
+    """(vertex, part, share of the vertex's weight) for each part, other than its own, that a vertex has edges to."""
+    size = len(graph.indices) + 1
+    vertices, parts, shares = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.float32)
+    place, outer, end = np.full(labels.max() + 1, -1), np.empty(len(labels) + 1, np.uint64), 0
+    for u in range(len(graph.volume)):
+        first, count = end, 0
+        for e in range(np.uint64(graph.indptr[u]), np.uint64(graph.indptr[u + 1])):
+            outer[np.uint64(count)] = e
+            count += labels[np.uint32(graph.indices[e])] != labels[u]
+        for e in outer[:count]:
+            part = labels[graph.indices[e]]
+            if place[part] < first:
+                place[part], vertices[end], parts[end], shares[end] = end, u, part, 0
+                end += 1
+            shares[place[part]] += graph.weights[e] / graph.volume[u]
+    return vertices[:end].copy(), parts[:end].copy(), shares[:end].copy()

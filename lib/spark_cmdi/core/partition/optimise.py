@@ -8,12 +8,13 @@ from spark_cmdi.core.partition.graph import Graph, connected_parts, contract
 from spark_cmdi.core.partition.moves import merge_best, merge_within, move_vertices, visiting_order
 from spark_cmdi.core.partition.objective import Goal, cell_totals, information, worth
 
-Trace = list[tuple[float, int]]  # After each round: this graph's share of DI in bits, and its number of cells.
+Trace = list[tuple[float, int]]  # At the start and after each round: this graph's share of DI, and its cells.
 
 
 def _state(graph: Graph, labels: Array, inner: Array, goal: Goal) -> tuple[float, int]:
-    used = np.flatnonzero(np.bincount(labels))
-    return float(information(inner[used], np.bincount(labels, graph.volume)[used], goal.volume).sum()), len(used)
+    volume = np.bincount(labels, graph.volume)
+    used = np.flatnonzero(inner[: len(volume)])
+    return float(information(inner[used], volume[used], goal.volume).sum()), int(np.count_nonzero(volume))
 
 
 def merge_rounds(graph: Graph, labels: Array, goal: Goal) -> tuple[Array, Trace]:
@@ -23,7 +24,7 @@ def merge_rounds(graph: Graph, labels: Array, goal: Goal) -> tuple[Array, Trace]
     merged = labels
     while True:
         graph = contract(graph, merged, count, count)
-        trace.append((float(information(graph.inner, graph.volume, goal.volume).sum()), count))
+        trace.append(_state(graph, np.arange(count), graph.inner, goal))
         merged = merge_best(graph, goal)
         before, count = count, renumber(merged)
         if count == before:
@@ -120,8 +121,9 @@ def refine(graph: Graph, labels: Array, goal: Goal, seed: int, passes: int, trie
 
     Returns dense labels of connected cells.
     """
-    labels, trace = labels.copy(), []
-    inner = _move(graph, labels, cell_totals(graph, labels)[0], goal, seed)
+    labels, inner = labels.copy(), cell_totals(graph, labels)[0]
+    trace = [_state(graph, labels, inner, goal)]
+    inner = _move(graph, labels, inner, goal, seed)
     for step in range(passes):
         trace.append(_state(graph, labels, inner, goal))
         labels, inner = _improve(graph, labels, inner, goal, seed + 104729 * step, step > 0)

@@ -41,7 +41,9 @@ def dbscan_prior(graph: Graph, distances: Array, radius: float) -> Array:
 
     n = len(graph.volume)
     near = np.where(distances <= radius, 1.0, 2.0)
-    matrix = sort_graph_by_row_values(csr_matrix((near, graph.indices, graph.indptr), (n, n)), warn_when_not_sorted=False)
+    matrix = sort_graph_by_row_values(
+        csr_matrix((near, graph.indices, graph.indptr), (n, n)), warn_when_not_sorted=False
+    )
     labels = DBSCAN(eps=1.5, min_samples=5, metric="precomputed").fit_predict(matrix).astype(np.int64)
     return np.where(labels < 0, UNLABELLED, labels)
 

@@ -1,0 +1,240 @@
+"""The scikit-learn estimator: the stages of the Spark job, on threads in this process."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from spark_cmdi.core.graph.metrics import degrees_of
+from spark_cmdi.core.hierarchy.tree import linkage
+from spark_cmdi.core.jit import Array
+from spark_cmdi.engines.local import graph_of_matrix, graph_of_rows, labels_of_chunks, scan_rows
+from spark_cmdi.engines.threads import ThreadEngine
+from spark_cmdi.errors import InputError
+from spark_cmdi.flow.assign import assign, best_offers
+from spark_cmdi.flow.figures import partition_figures
+from spark_cmdi.flow.hierarchy import under
+from spark_cmdi.flow.job import Job
+from spark_cmdi.flow.labels import check_level, describe_clusters, label
+from spark_cmdi.flow.model import fit
+from spark_cmdi.flow.rows import Rows
+from spark_cmdi.settings import Blocking, Cells, Level, Neighbours, PointColumns
+
+
+class CMDI(ClusterMixin, BaseEstimator):
+    """Clusters by decoding information. Given the same rows and settings, its labels are those of `cmdi cluster`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=None
+        Join each site to this many nearest: 10 unless `eps` is given.
+    n_clusters : int or {"auto", "mdl", "cells", "components"}, default="auto"
+    metric : str, default="euclidean"
+        One of the command's metrics; "haversine" for two columns, latitude and longitude in degrees; or
+        "precomputed" for a square matrix of edge weights, which may be sparse.
+    lat, lon : str, default=None
+        Columns of a pandas frame. Naming them implies "haversine", and the other columns are ignored.
+    prior : {"kmeans", "dbscan", "infomap"} or array of labels, default=None
+        Where to start. Labels may also be passed to `fit`; -1 and missing ones start alone.
+    n_jobs : int, default=None
+        Threads; all cores by default. It never changes the result.
+    eps, p, standardize, kernel, sigma, min_weight, approximate, optimizer, min_size, max_size, block_size, seed,
+    allow_zero
+        As the command's options of the same names.
+
+    Attributes
+    ----------
+    labels_, cells_ : arrays of int
+        Each row's cluster (-1 for noise) and cell. A row that cannot be placed has -1 for both.
+    strengths_ : array of float
+        The share of each row's edge weight that stays inside its cluster.
+    n_clusters_ : int
+    clusters_ : pandas.DataFrame
+        `cluster`, `rows`, `volume`, `cut`, `di` and the centre.
+    summary_ : dict
+        The figures of a run's summary.json.
+    trace_ : list of dict
+        `di` and `cells` after every round.
+    linkage_, leaves_ : arrays
+        SciPy's linkage matrix of the hierarchy, and the leaf in it of each row.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int | None = None,
+        n_clusters: int | str = "auto",
+        *,
+        eps: float | None = None,
+        metric: str = "euclidean",
+        lat: str | None = None,
+        lon: str | None = None,
+        p: float | None = None,
+        standardize: bool = False,
+        kernel: str = "adaptive",
+        sigma: float | None = None,
+        min_weight: float = 0.0,
+        approximate: bool = False,
+        optimizer: str = "refined",
+        prior: str | ArrayLike | None = None,
+        min_size: int | None = None,
+        max_size: int | None = None,
+        block_size: int | None = None,
+        seed: int = 0,
+        allow_zero: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.n_clusters = n_clusters
+        self.eps = eps
+        self.metric = metric
+        self.lat = lat
+        self.lon = lon
+        self.p = p
+        self.standardize = standardize
+        self.kernel = kernel
+        self.sigma = sigma
+        self.min_weight = min_weight
+        self.approximate = approximate
+        self.optimizer = optimizer
+        self.prior = prior
+        self.min_size = min_size
+        self.max_size = max_size
+        self.block_size = block_size
+        self.seed = seed
+        self.allow_zero = allow_zero
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.sparse = tags.input_tags.positive_only = self._is_graph
+        return tags
+
+    @property
+    def _is_graph(self) -> bool:
+        return self.metric == "precomputed"
+
+    @property
+    def _is_geo(self) -> bool:
+        return self.metric == "haversine" or PointColumns(lat=self.lat, lon=self.lon).lat is not None
+
+    @property
+    def _engine(self) -> ThreadEngine:
+        return ThreadEngine(self.n_jobs if (self.n_jobs or 0) > 0 else None)
+
+    @property
+    def _level(self) -> Level:
+        return Level(clusters=str(self.n_clusters), min_size=self.min_size)
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        if self._is_geo and self.lat:
+            if not {self.lat, self.lon} <= set(getattr(X, "columns", ())):
+                raise InputError(f"X has no columns {self.lat!r} and {self.lon!r}; pass a pandas frame that has them.")
+            X = X[[self.lat, self.lon]]
+        if self.metric == "hamming" and hasattr(X, "columns"):
+            from pandas.util import hash_array
+
+            X = X.apply(lambda c: c if c.dtype.kind in "biuf" else (hash_array(c.to_numpy(object)) >> 11) * 1.0)
+        X = validate_data(
+            self, X, reset=reset, dtype=[np.float64, np.float32], accept_sparse=self._is_graph and "csr",
+            ensure_all_finite=not self._is_geo, ensure_non_negative=self._is_graph,
+        )  # fmt: skip
+        if self._is_geo and X.shape[1] != 2:
+            raise InputError(f"X has {X.shape[1]} columns; for haversine give two, latitude and longitude in degrees.")
+        return X
+
+    def _job(self, columns: int, prior: Any) -> Job:
+        values = self.get_params() | {"k": self.n_neighbors}
+        if self.metric in ("haversine", "precomputed"):
+            del values["metric"]
+        values["prior"] = prior if prior is None or isinstance(prior, str) else "labels"
+        dimensions = 0 if self._is_graph else 3 if self._is_geo else columns
+        job = Job(Neighbours.pick(values), Cells.pick(values), Blocking.pick(values), self._is_geo, dimensions)
+        if isinstance(prior, str) and job.labelled:
+            raise InputError(f"The prior is {prior!r}; give kmeans, dbscan, infomap or an array of labels.")
+        check_level(self._level, job.cells.max_size)
+        return job
+
+    def fit(
+        self, X: ArrayLike, y: None = None, *, prior: ArrayLike | None = None, count: ArrayLike | None = None
+    ) -> Self:
+        """Cluster the rows of X. Row i stands for `count[i]` rows, if that is given."""
+        data, engine, start = self._checked(X, reset=True), self._engine, self.prior if prior is None else prior
+        job = self._job(data.shape[1], start)
+        labels = start if job.labelled else None
+        if self._is_graph:
+            graph, self._slots = graph_of_matrix(engine, job, data, labels)
+            self._counts = {"rows": data.shape[0]}
+        else:
+            graph, self._slots, self._counts = graph_of_rows(engine, job, data, count, labels, self.allow_zero)
+        self._model, self._origins = fit(engine, job, graph), graph.origins
+        self.trace_ = self._model.figures["trace"]
+        del graph
+        return self._label(engine)
+
+    def _label(self, engine: ThreadEngine) -> Self:
+        labelling = label(engine, self._model, self._level, self._origins)
+        rows = labels_of_chunks(engine, self._slots, labelling.replies, ("cell", "cluster", "strength", "vertex"))
+        if self._is_graph:
+            order = np.argsort(np.concatenate([part[0]["names"] for part in self._model.sites[0].values()]))
+            rows = {name: values[order] for name, values in rows.items()}
+        self.labels_, self.cells_, self.strengths_ = rows["cluster"], rows["cell"], rows["strength"].clip(0)
+        self._vertices, self._numbers, self.n_clusters_ = rows["vertex"], labelling.numbers, labelling.clusters
+        self._clusters, _, tallies = describe_clusters(engine, self._model, labelling)
+        clusters = {"clusters": partition_figures(tallies, self._model.sizes), "noise_rows": labelling.noise_rows}
+        self.summary_ = self._counts | self._model.figures | clusters | {"timings": engine.progress.seconds}
+        return self
+
+    def cut(self, n_clusters: int | str = "auto", *, min_size: int | None = None) -> Self:
+        """A fitted copy at another level of the same hierarchy, with the labels that a fresh fit would give."""
+        check_is_fitted(self)
+        return copy.copy(self).set_params(n_clusters=n_clusters, min_size=min_size)._label(self._engine)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The cluster of each row's nearest fitted site, or -1 if even that is far."""
+        check_is_fitted(self)
+        if self._is_graph:
+            raise InputError("A graph has no coordinates by which to place new vertices; fit again with them in it.")
+        engine = self._engine
+        points, slots, _ = scan_rows(engine, self._model.job, Rows(self._checked(X, reset=False)), self.allow_zero)
+        offers = assign(engine, self._model, self._numbers, points)
+        return labels_of_chunks(engine, slots, offers, ("cluster",), best_offers)["cluster"]
+
+    @property
+    def clusters_(self) -> Any:
+        from pandas import DataFrame
+
+        table = self._clusters[0][0][0] if self._clusters else {"cluster": np.empty(0, np.int64)}
+        return DataFrame({name: list(values) if values.ndim > 1 else values for name, values in table.items()})
+
+    @property
+    def linkage_(self) -> Array:
+        return linkage(under("tree", self._model.trees[0][0][0]))
+
+    @property
+    def leaves_(self) -> Array:
+        tree = self._model.trees[0][0][0]
+        nodes = [tree["node"][tree["starts"][home] + part[0]["leaf"]] for home, part in self._model.leaves[0].items()]
+        return np.concatenate([*nodes, [-1]])[self._vertices]
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the fitted sites, coloured by cluster, on matplotlib axes. Needs the `plot` extra."""
+        from spark_cmdi.plots import plot_clusters
+
+        check_is_fitted(self)
+        if self._is_graph:
+            raise InputError("A graph has no coordinates to draw; use plot_code_length, or `cmdi partition`'s report.")
+        x = np.concatenate([part[0]["x"] for part in self._model.sites[0].values()])[self._vertices]
+        placed = self._vertices >= 0
+        return plot_clusters(
+            degrees_of(x[placed]) if self._is_geo else x[placed], self.labels_[placed], self._is_geo, ax
+        )
+
+    def plot_code_length(self, ax: Any = None) -> Any:
+        """Draw the code length by number of clusters, with the chosen number marked."""
+        from spark_cmdi.plots import plot_curve
+
+        check_is_fitted(self)
+        return plot_curve(self.summary_["curve"], self.n_clusters_, ax)

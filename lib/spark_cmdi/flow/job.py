@@ -1,0 +1,112 @@
+"""What every stage knows: the settings that shape the cells, and the atlas of groups and blocks."""
+
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Self
+
+import numpy as np
+
+from spark_cmdi.core.graph.layout import Layout
+from spark_cmdi.core.graph.metrics import Metric, metric_for
+from spark_cmdi.core.graph.scaling import Scaling
+from spark_cmdi.core.hierarchy.leaves import Space
+from spark_cmdi.core.jit import Array
+from spark_cmdi.core.partition.objective import UNBOUNDED, Goal
+from spark_cmdi.errors import InputError
+from spark_cmdi.flow.engine import Parcel
+from spark_cmdi.settings import LIBRARY_PRIORS, Blocking, Cells, Neighbours
+
+
+@dataclass(frozen=True)
+class Job:
+    neighbours: Neighbours = field(default_factory=Neighbours)
+    cells: Cells = field(default_factory=Cells)
+    blocking: Blocking = field(default_factory=Blocking)
+    geo: bool = False
+    dimensions: int = 0  # Of the positions: three for latitude and longitude, and none for an edge list.
+
+    def __post_init__(self) -> None:
+        metric_for(self.neighbours, self.geo, 1)
+        if not self.dimensions and self.cells.prior in ("kmeans", "dbscan"):
+            raise InputError(f"--prior {self.cells.prior} needs coordinates; for an edge list give infomap, or labels.")
+        needed = {"faiss": self.neighbours.approximate, "infomap": self.cells.prior == "infomap"}
+        for library in (name for name in needed if needed[name] and not find_spec(name)):
+            raise InputError(f'These settings need the {library} library; install it with pip install ".[all]".')
+
+    @property
+    def metric(self) -> Metric:
+        return metric_for(self.neighbours, self.geo, max(self.dimensions, 1))
+
+    @property
+    def space(self) -> Space:
+        return Space(self.dimensions, self.geo, self.neighbours.metric == "hamming")
+
+    @property
+    def scaled(self) -> bool:
+        """Whether positions depend on the other rows of their group."""
+        return self.neighbours.metric == "mahalanobis" or (self.neighbours.standardize and not self.space.categorical)
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the input brings prior labels."""
+        return self.cells.prior not in (None, *LIBRARY_PRIORS)
+
+    @property
+    def refined(self) -> bool:
+        return self.cells.optimizer == "refined"
+
+    def goal(self, volume: float) -> Goal:
+        return Goal(float(volume) or 1.0, self.cells.max_size or UNBOUNDED)
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """Groups are clustered apart but share every exchange. Group g has the blocks from `first[g]` to `first[g + 1]`.
+
+    Nothing that decides a label may depend on where in this numbering a group stands.
+    """
+
+    groups: Array  # The hash of each group's --by values.
+    first: Array
+    capacity: Array  # How many of a group's vertices one task may optimise.
+    layouts: dict[int, Layout] = field(default_factory=dict)  # For the groups of several blocks.
+    scalings: dict[int, Scaling] = field(default_factory=dict)
+
+    @property
+    def blocks(self) -> int:
+        return int(self.first[-1])
+
+    def group_of(self, block: int) -> int:
+        return int(np.searchsorted(self.first, block, side="right")) - 1
+
+    def blocks_in(self, group: int) -> int:
+        return int(self.first[group + 1] - self.first[group])
+
+    def per_group(self, values: Array) -> Array:
+        """Sums over each group's blocks."""
+        return np.add.reduceat(values, self.first[:-1])
+
+    def find(self, hashes: Array) -> Array:
+        """The number of the group with each hash, or -1."""
+        order = np.argsort(self.groups)
+        near = order[np.searchsorted(self.groups, hashes, sorter=order).clip(max=len(order) - 1)]
+        return np.where(self.groups[near] == hashes, near, -1)
+
+    def parcel(self) -> Parcel:
+        parts: dict[str, dict] = {"layouts": self.layouts, "scalings": self.scalings}
+        return {"groups": self.groups, "first": self.first, "capacity": self.capacity} | {
+            f"{kind}/{group}/{place}": values
+            for kind, by_group in parts.items()
+            for group, arrays in by_group.items()
+            for place, values in enumerate(arrays)
+        }
+
+    @classmethod
+    def of(cls, parcel: Parcel) -> Self:
+        parts: dict[str, dict[int, list[Array]]] = {"layouts": {}, "scalings": {}}
+        for name in filter(lambda name: "/" in name, parcel):
+            kind, group, _ = name.split("/")
+            parts[kind].setdefault(int(group), []).append(parcel[name])
+        layouts = {group: Layout(*arrays) for group, arrays in parts["layouts"].items()}
+        scalings = {group: Scaling(*arrays) for group, arrays in parts["scalings"].items()}
+        return cls(parcel["groups"], parcel["first"], parcel["capacity"], layouts, scalings)

@@ -1,0 +1,132 @@
+"""A chunk of input rows: which can be used, the distinct positions among them, and in the end their labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spark_cmdi.core.arrays import distinct_rows, hash_rows
+from spark_cmdi.core.graph.metrics import ON_THE_SPHERE, directions, unit_vectors
+from spark_cmdi.core.graph.search import MANY_DIMENSIONS
+from spark_cmdi.core.jit import Array
+from spark_cmdi.core.partition.priors import UNLABELLED
+from spark_cmdi.errors import InputError
+from spark_cmdi.flow.engine import Parcel, joined
+from spark_cmdi.flow.job import Job
+
+REASONS = ("missing", "not_finite", "out_of_range", "zero_position", "zero_vector", "bad_count")
+STATUSES = ("ok", "noise", *REASONS)
+MOST_COUNT = 2**40
+
+
+class Rows(NamedTuple):
+    """Columns of a chunk. Only `x` is needed: (n, d) float64 features, or latitude and longitude."""
+
+    x: Array
+    missing: Array | None = None
+    count: Array | None = None  # float64
+    group: Array | None = None  # A hash of the --by values.
+    prior: Array | None = None  # int64, or UNLABELLED
+
+
+def embed(x: Array, job: Job) -> Array:
+    """Rows, standardised already if they are to be, as positions in the space that is searched."""
+    if job.geo:
+        return unit_vectors(x)
+    return directions(x, job.neighbours.metric == "pearson") if job.neighbours.metric in ON_THE_SPHERE else x + 0.0
+
+
+def narrowed(x: Array) -> Array:
+    """Long vectors travel as float32 where that loses nothing."""
+    if x.shape[1] >= MANY_DIMENSIONS:
+        with np.errstate(over="ignore"):
+            narrow = x.astype(np.float32)
+        if np.array_equal(narrow, x):
+            return narrow
+    return x
+
+
+def _any(flags: Array) -> Array:
+    """Per row. NumPy's own reduction is slow along a short axis."""
+    return flags[:, 0] | flags[:, 1] if flags.shape[1] == 2 else flags.any(axis=1)
+
+
+def _faults(rows: Rows, job: Job, allow_zero: bool) -> dict[str, Array | None]:
+    x, size = rows.x, np.abs(rows.x)
+    faults = {"missing": rows.missing, "not_finite": _any(~np.isfinite(x))}
+    if job.geo:
+        faults["out_of_range"] = (size[:, 0] > 90) | (size[:, 1] > 180)
+        faults["zero_position"] = None if allow_zero else ~_any(x != 0)
+    elif not job.space.categorical:
+        faults["out_of_range"] = _any(size > 10 ** (280 / max(job.metric.p, 2)))  # Distances would overflow.
+    if job.neighbours.metric in ON_THE_SPHERE and not job.scaled:
+        faults["zero_vector"] = ~_any(x != (x[:, :1] if job.neighbours.metric == "pearson" else 0))
+    if rows.count is not None:
+        faults["bad_count"] = ~((rows.count >= 1) & (rows.count <= MOST_COUNT) & (rows.count == np.floor(rows.count)))
+    return faults
+
+
+def check_rows(rows: Rows, job: Job, allow_zero: bool = False) -> tuple[Parcel, Array]:
+    """The chunk's distinct usable positions, and each row's slot among them: -1 - i if it is unusable by REASONS[i]."""
+    slots = np.zeros(len(rows.x), np.int32)
+    for reason, faulty in reversed(_faults(rows, job, allow_zero).items()):
+        if faulty is not None:
+            slots[faulty] = -1 - REASONS.index(reason)
+    usable = slots == 0 if slots.any() else slice(None)
+    x = np.ascontiguousarray(rows.x[usable])
+    x = x + 0.0 if job.scaled else embed(x, job)
+    words = x.view(np.int64) if rows.group is None else np.column_stack([x.view(np.int64), rows.group[usable]])
+    first, slots[usable] = distinct_rows(words, hash_rows(words))
+    counts = np.bincount(slots[usable], None if rows.count is None else rows.count[usable], len(first))
+    points = {"x": narrowed(x if len(first) == len(x) else x.take(first, axis=0)), "rows": counts.astype(np.int64)}
+    if rows.group is not None:
+        points["group"] = rows.group[usable][first]
+    if rows.prior is not None:
+        points["prior"] = least_label(rows.prior[usable], slots[usable], len(first))
+    return points, slots
+
+
+def least_label(prior: Array, sites: Array, count: int) -> Array:
+    """One prior label for each site, whatever the order of its rows."""
+    least = np.full(count, UNLABELLED)
+    np.minimum.at(least, sites, prior)
+    return least
+
+
+def labels_of_rows(slots: Array, replies: list[Parcel], fields: tuple[str, ...]) -> dict[str, Array]:
+    """Each row's fields, from the blocks' replies about its chunk, and `status`, a place in STATUSES.
+
+    A row without a reply has -1 in every field.
+    """
+    place = np.full(max(int(slots.max(initial=0)), 0) + 1 + len(REASONS), -1, np.int32)
+    answered = joined(replies, "slots", np.int32)
+    place[answered] = np.arange(len(answered), dtype=np.int32)
+    place = place[slots]
+    labels = {}
+    for field in fields:
+        values = [reply[field] for reply in replies]
+        labels[field] = np.concatenate([*values, np.full(1, -1, values[0].dtype if values else np.int64)])[place]
+    return labels | {"status": np.where(slots < 0, 1 - slots, labels["cluster"] < 0).astype(np.int8)}
+
+
+def count_rows(rows: Rows, slots: Array, job: Job) -> Parcel:
+    """What `check_counts` must know of a chunk."""
+    beyond = job.geo and np.count_nonzero((np.abs(rows.x[:, 0]) > 90) & (np.abs(rows.x[:, 1]) <= 90))
+    return {"rows": len(slots), "invalid": np.bincount(-1 - slots[slots < 0], minlength=len(REASONS)), "beyond": beyond}
+
+
+def check_counts(counts: list[Parcel], max_invalid: float) -> dict:
+    """Refuse input that is empty or mostly unusable; otherwise its figures for the summary."""
+    rows = int(sum(count["rows"] for count in counts))
+    if not rows:
+        raise InputError("The input has no rows; check the path, and --where if it is given.")
+    invalid = {name: int(n) for name, n in zip(REASONS, sum(count["invalid"] for count in counts), strict=True) if n}
+    total, beyond = sum(invalid.values()), sum(count["beyond"] for count in counts)
+    if 2 * beyond > rows - total + beyond and max_invalid < 1:
+        raise InputError(
+            f"{beyond:,} of {rows:,} latitudes are beyond ±90. They look like longitudes: swap --lat and --lon."
+        )
+    if total > max_invalid * rows:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in invalid.items())
+        fix = "Check the columns" + (", add --allow-zero" if "zero_position" in invalid else "")
+        raise InputError(f"{total:,} of {rows:,} rows are unusable ({reasons}). {fix}, or raise --max-invalid.")
+    return {"rows": rows, "invalid_rows": total, "invalid": invalid}
