@@ -82,7 +82,7 @@ def test_tables_that_cannot_be_written_are_refused_before_the_work(spark):
         ({"table": name}, "not a run's"),
         ({"table": "zones", "table_format": "iceberg"}, "not in an Iceberg catalog"),
         ({"table": "zones", "partition": "cluster=1"}, "column of the results"),
-        ({"table": "nowhere.maps.zones"}, "cannot be used"),
+        ({"table": "nowhere.maps.zones"}, "unknown catalog"),
         ({"table": "zones; DROP TABLE x"}, "name in the catalog"),
         ({"table": "zones", "partition": "day"}, "COL=VALUE"),
         ({"partition": "day=1"}, "add --table"),

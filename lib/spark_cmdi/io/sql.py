@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 from spark_cmdi.errors import InputError
 
 _REFUSAL = re.compile(r"<refused>(.*?)</refused>", re.DOTALL)
+_BAD_FILES = re.compile(r"(Conflicting directory structures|Could not read footer|Malformed ORC).*")
 
 
 def quote(name: str) -> str:
@@ -40,8 +41,12 @@ def explained(context: str) -> Iterator[None]:
     """Report what Spark cannot plan as bad input: `context`, then Spark's reason without its plan."""
     try:
         yield
-    except (AnalysisException, IllegalArgumentException) as error:
-        reason = re.sub(r"^\[[\w.]+\] | ?SQLSTATE.*|; line \d+ pos.*", "", str(error).strip().partition("\n")[0])
+    except Exception as error:
+        bad_files = _BAD_FILES.search(str(error))
+        if not (bad_files or isinstance(error, AnalysisException | IllegalArgumentException)):
+            raise
+        first_line = bad_files[0] if bad_files else str(error).strip().partition("\n")[0]
+        reason = re.sub(r"^\[[\w.]+\] | ?SQLSTATE.*|; line \d+ pos.*", "", first_line)
         raise InputError(f"{context}: {reason}") from error
 
 

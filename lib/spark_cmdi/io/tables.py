@@ -124,6 +124,8 @@ def check_tables(spark: SparkSession, tables: Tables) -> None:
         provider, namespace = _new_format(spark, tables), _namespace(spark, tables)
         if provider != "iceberg" and not re.fullmatch(r"\w+", tables.table.rpartition(".")[2], re.ASCII):
             raise InputError(f"--table is {tables.table!r}; use only letters, digits and _ in its last part.")
+        if _catalog(spark, tables)[0] == "spark_catalog" and tables.table.removeprefix("spark_catalog.").count(".") > 1:
+            raise InputError(f"--table {tables.table} starts with an unknown catalog; define it with --conf.")
         if _forgetful(spark, tables):
             _recall(spark, tables)
         elif provider != "iceberg" and not spark.catalog.databaseExists(namespace):

@@ -28,6 +28,7 @@ def saved(folder, content, name="in.csv"):
 SAME = {
     "byte-order mark and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
     "blank rows": ("\n" + CLEAN.replace("\n7", "\n\n   \n7") + ",,,\n\n", {}),
+    "a bare row above the header, and the header again": (",,,\n" + CLEAN + "id,name,lat,lon\n", {}),
     "decimal commas": (SEMICOLONS, {}),
     "tabs, spaces and a last separator": (
         ' ID \tName\tLat\tLon\t\n007\t Café \t48.125\t11.5\t\n7\t"A ""B"", C"\t-33.75\t151.25\t\n',
@@ -124,6 +125,7 @@ def test_a_plain_file_is_split_among_tasks_and_planned_without_a_job(spark, tmp_
         ("`top speed` * 2 = 97", ["007"]),
         ("`top speed` < cap", ["7", "9"]),
         ("id = 9007199254740993", ["9007199254740993"]),
+        ("length(id) = 3 or substr('9', 1, 1) = id", ["007", "9"]),
         ("id like '00%' or note = 'id > 1'", ["007", "7"]),
     ],
 )

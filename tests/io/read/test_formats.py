@@ -1,5 +1,6 @@
 import json
 import math
+from contextlib import nullcontext
 from datetime import datetime
 
 import numpy as np
@@ -52,6 +53,13 @@ def test_a_pattern_keeps_the_partition_column(spark, tmp_path):
     assert table.paths == (f"file:{tmp_path}/day=2",)
 
 
+def test_a_file_beside_partition_folders_is_not_left_out_in_silence(spark, tmp_path):
+    write_days(tmp_path)
+    pq.write_table(pa.table({"lat": [0.5]}), tmp_path / "stray")
+    with pytest.raises(InputError, match="mixes COL=VALUE folders"):
+        read(spark, tmp_path)
+
+
 def test_identity_follows_the_data_files(spark, tmp_path):
     write_days(tmp_path)
     first = read(spark, tmp_path)
@@ -87,6 +95,8 @@ def test_nanosecond_timestamps_are_read_and_the_callers_settings_come_back(spark
         ("in", b"PK\x03\x04", {}, "spreadsheet"),
         ("in", b"PAR1", {"skip_rows": 1}, "--skip-rows is for CSV"),
         ("in", b'{"lat": 1}\n{"lat": 2,,}\n', {}, "not valid JSON"),
+        ("in", b'[\n{"lat": 1}\n]\n[\n{"lat": 2}\n]\n', {}, "not valid JSON"),
+        ("in", b"a,b\n", {"format": "orc"}, "Cannot read"),
         ("in", b"a,b\n", {"encoding": "klingon"}, "--encoding is"),
     ],
 )
@@ -126,6 +136,24 @@ def test_wkb_points_of_every_flavour_are_read_exactly(spark, tmp_path):
     assert rows[:60] == [(y, x) for x, y in xy]
     assert all(math.isnan(value) for row in rows[60:63] for value in row)
     assert rows[63] == (None, None)
+
+
+def test_parquets_own_geometry_type(spark, tmp_path):
+    class Wkb(pa.ExtensionType):
+        def __arrow_ext_serialize__(self):
+            return b"{}"
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage, _):
+            return cls(storage, "geoarrow.wkb")
+
+    shapes = Wkb(pa.binary(), "geoarrow.wkb").wrap_array(pa.array([shapely.Point(30, 10).wkb]))
+    pq.write_table(pa.table({"geometry": shapes}), tmp_path / "in", store_schema=False)
+    if "Geometry" not in str(pq.read_metadata(tmp_path / "in").schema):
+        pytest.skip("pyarrow writes this type from version 21 on")
+    too_old = pytest.raises(InputError, match="GeoParquet 1") if spark.version < "4" else nullcontext()
+    with open_session(Platform()), too_old:
+        assert coordinates(read(spark, tmp_path / "in")) == (True, [(10, 30)])
 
 
 def test_projected_points_are_features_and_polygons_are_refused(spark, tmp_path):

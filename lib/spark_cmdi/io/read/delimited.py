@@ -1,12 +1,13 @@
 """CSV and its kin. Every column is read as text, in one pass that also notices broken rows."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 
 from pyspark.sql.types import StringType, StructField, StructType
 
 from spark_cmdi.errors import InputError
 from spark_cmdi.io.read.columns import fold, listed
-from spark_cmdi.io.read.dialect import RAGGED, Layout, sniff
+from spark_cmdi.io.read.dialect import RAGGED, Layout, is_number, sniff
 from spark_cmdi.io.read.listing import HEAD_BYTES, Listing, Table, charset
 from spark_cmdi.io.sql import literal, quote, refuse
 from spark_cmdi.runtime.files import Entry
@@ -40,8 +41,11 @@ def _preamble(listing: Listing, source: Source, layout: Layout) -> set[tuple[str
         return {tuple(row) for rows in pool.map(rows_above, listing.entries) for row in rows}
 
 
-def _row_filter(fields: list[str], preamble: set[tuple[str, ...]], source: Source) -> str:
-    """SQL that drops blank rows and the preamble, and stops at a row that would be misread."""
+def _row_filter(fields: list[str], words: list[str], preamble: set[tuple[str, ...]], source: Source) -> str:
+    """SQL that drops blank rows and the preamble, and stops at a row that would be misread.
+
+    Only `words`, the fields that do not hold numbers, are searched for undecodable bytes, since that takes time.
+    """
     joined = f"concat_ws({literal(_JOINT)}, {', '.join(fields)})"
     cases = [f"WHEN coalesce({', '.join(fields)}, NULL) IS NULL THEN false"]
     if preamble:
@@ -53,11 +57,11 @@ def _row_filter(fields: list[str], preamble: set[tuple[str, ...]], source: Sourc
         advice = f". If quoted fields hold line breaks, add --multiline. {RAGGED}"
         broken = refuse(f"A row of the input does not have {len(fields)} fields: ", _BROKEN, advice)
         cases.append(f"WHEN {_BROKEN} IS NOT NULL THEN {broken}")
-    if source.encoding is None:
+    if words and source.encoding is None:
         # Spark puts U+FFFD for bytes that it cannot decode, which would turn different ids into one.
         advice = ". Give the file's --encoding, such as cp1252 or gbk; --encoding utf-8 takes it as it is."
         garbled = refuse("A row of the input is not UTF-8 text: ", f"replace({joined}, {literal(_JOINT)}, ' ')", advice)
-        cases.append(f"WHEN contains({joined}, '\\uFFFD') THEN {garbled}")
+        cases.append(f"WHEN contains(concat_ws('', {', '.join(words)}), '\\uFFFD') THEN {garbled}")
     return f"CASE {' '.join(cases)} ELSE true END"
 
 
@@ -86,6 +90,8 @@ def read_delimited(listing: Listing, source: Source, edges: bool) -> Table:
         names.pop()  # Each line ends with a separator.
     known = set(map(fold, names))
     partitions = [name for name in frame.columns[len(fields) + 1 :] if fold(name) not in known]
-    frame = frame.where(_row_filter(fields, preamble if source.skip_rows else set(), source))
+    first = layout.rows[0] if layout.rows else []
+    words = [field for field, value in zip_longest(fields, first, fillvalue="") if field and not is_number(value)]
+    frame = frame.where(_row_filter(fields, words, preamble, source))
     frame = frame.selectExpr(*fields[: len(names)], *map(quote, partitions)).toDF(*names, *partitions)
     return listing.table(frame, sample)

@@ -61,7 +61,7 @@ class Layout:
     rows: list[list[str]]
 
 
-def _is_number(text: str) -> bool:
+def is_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in NUMBER.values())
 
 
@@ -89,7 +89,7 @@ def _check_title(records: list[Record], path: str, skipped: int) -> None:
     for index, record in enumerate(records[:100]):
         filled = [field for field in record.fields if field]
         if len(record.fields) == width and (2 * len(filled) > width or (index == 0 and not record.fields[0])):
-            if index and not any(map(_is_number, filled)):
+            if index and not any(map(is_number, filled)):
                 raise InputError(
                     f"{path} has lines above its header, which seems to be line {skipped + record.start + 1}. "
                     f"Add --skip-rows {skipped + record.start}."
@@ -111,10 +111,10 @@ def _check_quotes(dialect: Dialect, text: str, records: list[Record], path: str,
 
 
 def _lacks_header(first: list[str], path: str, edges: bool) -> bool:
-    if edges and len(first) > 1 and all(map(_is_number, first[:2])):
+    if edges and len(first) > 1 and all(map(is_number, first[:2])):
         log.warning("%s starts with numbers, so it has no header: its columns are src, dst and then weight.", path)
         return True
-    if all(map(_is_number, first)) and not (all(map(str.isdecimal, first)) and len(set(first)) == len(first)):
+    if all(map(is_number, first)) and not (all(map(str.isdecimal, first)) and len(set(first)) == len(first)):
         raise InputError(f"{path} starts with a row of numbers, not of column names. Add a header line.")
     return False
 

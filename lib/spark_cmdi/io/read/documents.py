@@ -13,7 +13,7 @@ from spark_cmdi.io.sql import quote
 from spark_cmdi.settings import Source
 
 _COLLECTION = re.compile(r'"type"\s*:\s*"FeatureCollection"|"features"\s*:\s*\[\s*\{')
-_ONE_PER_LINE = re.compile(r"\s*[\[{].*[\]}][ \t]*\n\s*[\[{]")
+_SEVERAL_DOCUMENTS = re.compile(r"[\]}][ \t]*\n\s*[\[{]")  # Of a whole file, Spark would read only the first.
 # GeoJSON from before RFC 7946 may name its coordinate system. These three are longitude and latitude.
 _PROJECTED = re.compile(r'"crs"\s*:\s*\{[^}]*"name"\s*:\s*"(?![^"]*(CRS84|:4326|:4269|:4258)")')
 
@@ -38,7 +38,9 @@ def _flatten(features: DataFrame, space: str) -> DataFrame:
 def read_documents(listing: Listing, source: Source) -> Table:
     """JSON has no header, so Spark reads it twice: once to learn the columns."""
     text = listing.text(listing.first, source.encoding)
-    whole_file = (bool(_COLLECTION.search(text)) or text.lstrip().startswith("[")) and not _ONE_PER_LINE.match(text)
+    whole_file = (bool(_COLLECTION.search(text)) or text.lstrip().startswith("[")) and not _SEVERAL_DOCUMENTS.search(
+        text
+    )
     reader = listing.spark.read.format("json").options(mode="FAILFAST", multiLine=whole_file)
     if source.encoding:
         reader = reader.options(encoding=charset(listing.spark, source.encoding), lineSep="\n")

@@ -20,6 +20,7 @@ _DELIMITED_ONLY = ("delimiter", "skip_rows", "multiline", "ragged")
 _UNREADABLE = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\x1f\x8b": "gzipped, but its name does not end in .gz",
     b"Obj\x01": "Avro",
 }
 

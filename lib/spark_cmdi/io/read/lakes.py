@@ -18,7 +18,7 @@ def _load(spark: SparkSession, kind: str, path: str, **options: str) -> DataFram
             return spark.read.format(kind).options(**options).load(path)
     except Py4JJavaError as error:
         if "DATA_SOURCE_NOT_FOUND" in str(error):
-            raise InputError(f"{path} is a table of {kind.title()}'s. {missing_format(kind, '--format')}") from None
+            raise InputError(f"Cannot read the table at {path}. {missing_format(kind, '--format')}") from None
         raise
 
 
@@ -58,7 +58,7 @@ def read_iceberg(spark: SparkSession, path: str) -> Table:
 
 def read_catalog(spark: SparkSession, name: str) -> Table:
     with explained(f"Cannot read the table {name}"):
-        frame = spark.read.table(name)
+        frame = spark.read.table(name)  # From here on `name` is known to be a name, and safe in SQL.
         facts = describe(spark, name)
     files, location, provider = Files(spark), facts.get("Location"), facts.get("Provider", "").lower()
     if location is None:  # A view, or a table in a database.
@@ -67,13 +67,13 @@ def read_catalog(spark: SparkSession, name: str) -> Table:
     root = files.qualify(location)
     if provider == "delta":
         latest = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]
-        frame = spark.read.option("versionAsOf", latest["version"]).table(name)
+        frame = spark.sql(f"SELECT * FROM {name} VERSION AS OF {latest['version']}")
         return _pinned(frame, root, latest["version"], latest["timestamp"].timestamp())
     if provider == "iceberg":
         snapshot = re.search(r"current-snapshot-id=(-?\d+)", facts.get("Table Properties", ""))
         if snapshot is None:
             raise InputError(f"The table {name} is empty; give one with rows.")
-        frame = spark.read.option("versionAsOf", snapshot[1]).table(name)
+        frame = spark.sql(f"SELECT * FROM {name} VERSION AS OF {snapshot[1]}")
         return _pinned(frame, root, snapshot[1])
     # The catalog may leave out files under the table's folder, or add partitions from elsewhere.
     read = sorted(files.qualify(unquote(file)) for file in frame.inputFiles())

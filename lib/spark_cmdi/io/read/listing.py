@@ -52,6 +52,20 @@ def data_files(files: Files, entries: Iterable[Entry]) -> list[Entry]:
     return [entry for group in nested for entry in group]
 
 
+def _check_names(root: Entry, entries: list[Entry]) -> None:
+    """Refuse the files that Spark would fail on, or leave out in silence."""
+    layouts = {tuple(re.sub("=.*", "=", part) for part in e.path[len(root.path) :].split("/")[1:-1]) for e in entries}
+    is_partition = {part.endswith("=") for layout in layouts for part in layout}
+    if True in is_partition and (False in is_partition or len(layouts) > 1):
+        raise InputError(
+            f"{root.path} mixes COL=VALUE folders with other files or folders. Give a folder whose files all lie "
+            "under the same columns, or choose files with a pattern such as 'day=*'."
+        )
+    for entry in entries:
+        if entry.path.startswith("file:") and ":" in entry.name:
+            raise InputError(f"Hadoop cannot open {entry.path}, because of the colon in its name; rename it.")
+
+
 def charset(spark: SparkSession, encoding: str | None) -> str:
     """Java's name for an encoding that Python knows."""
     if encoding is None:
@@ -73,13 +87,17 @@ class Listing:
 
     def __init__(self, spark: SparkSession, path: str) -> None:
         self.spark, self.path, self.files = spark, path, Files(spark)
-        self.roots = self.files.glob(path)
+        with explained(f"Cannot list {path}"):
+            self.roots = self.files.glob(path)
         if not self.roots:
             raise InputError(
                 f"The input {path} does not exist. Check the path; for a catalog name, add --format table."
             )
-        below = (self.files.children(root.path) if root.is_folder else [root] for root in self.roots)
-        self.entries = [entry for group in below for entry in data_files(self.files, group) if entry.size]
+        self.entries: list[Entry] = []
+        for root in self.roots:
+            found = data_files(self.files, self.files.children(root.path) if root.is_folder else [root])
+            self.entries += [entry for entry in found if entry.size]
+            _check_names(root, [entry for entry in found if entry.size])
         if not self.entries:
             raise InputError(f"The input {path} is empty, or has only names that start with _ or a dot; give rows.")
         self.first = self.entries[0]

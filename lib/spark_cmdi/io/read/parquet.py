@@ -34,7 +34,10 @@ def _footer(listing: Listing) -> "pq.FileMetaData":
             pa.BufferReader(listing.files.read(path, offset=size - length if length < size else size))
         )
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a whole Parquet file. Fetch it again, or give its --format.") from error
+        raise InputError(
+            f"{path} is not a whole Parquet file. Fetch it again, or give its --format. If it has Parquet's own "
+            "geometry type, install pyarrow 21 or later."
+        ) from error
 
 
 def _known_schema(footer: "pq.FileMetaData") -> T.StructType | None:
@@ -91,6 +94,11 @@ def read_parquet(listing: Listing) -> Table:
     if any(kind.get("Type") in ("Geometry", "Geography") for kind in kinds.values()):
         from pyspark.sql.pandas.types import from_arrow_schema
 
+        if spark.version.startswith("3."):
+            raise InputError(
+                f"{listing.path} has Parquet's own geometry type, which Spark {spark.version} cannot read. "
+                "Use Spark 4.1, or save the file as GeoParquet 1.1."
+            )
         # Spark takes Parquet's own geometry types as bytes only if it is told so, and reads row by row.
         spark.conf.set("spark.sql.parquet.enableVectorizedReader", "false")
         found = from_arrow_schema(footer.schema.to_arrow_schema(), prefer_timestamp_ntz=True)
