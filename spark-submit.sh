@@ -61,6 +61,7 @@ warm_up() {
     echo "Fetching jars and compiling kernels, once" >&2
     local folder
     folder=$(mktemp -d)
+    "$venv/bin/python" -m compileall -qq "$root/lib" || true
     "$venv/bin/python" -P -m spark_cmdi demo "$folder/run" --block-size 4000 &>/dev/null || true
     rm -rf "$folder"
     touch "$venv/warmed"

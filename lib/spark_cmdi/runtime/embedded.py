@@ -2,16 +2,17 @@
 
 import os
 import re
+import shlex
 import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from spark_cmdi.runtime import jars
+from spark_cmdi.runtime import daemon, jars
 from spark_cmdi.runtime.executors import PACKAGE, is_local
 from spark_cmdi.runtime.jvm import ClassArchive, Jvm, environment, read_properties, spark_conf_folder
 
@@ -28,6 +29,26 @@ _EXTENSIONS = {
     "delta": "io.delta.sql.DeltaSparkSessionExtension",
     "iceberg": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
 }
+_LOCAL_JAVA = [
+    # The optimising compiler would take a core from the workers for start-up code that never runs again.
+    "-XX:Tier4InvocationThreshold=30000",
+    "-XX:Tier4MinInvocationThreshold=4000",
+    "-XX:Tier4CompileThreshold=100000",
+    "-XX:Tier4BackEdgeThreshold=200000",
+    # Growing from the default sizes costs full collections.
+    "-XX:InitialRAMPercentage=4",
+    "-XX:MetaspaceSize=256m",
+]
+_LOG4J = """
+rootLogger = {level}, console
+logger.spark.name = org.apache.spark
+logger.spark.level = {level}
+appender.console.type = Console
+appender.console.name = console
+appender.console.target = SYSTEM_ERR
+appender.console.layout.type = PatternLayout
+appender.console.layout.pattern = %d{{HH:mm:ss}} %p %c{{1}}: %m%n%ex
+"""
 _MENTIONS = {"delta": r"io\.delta\.|\.sql\.delta\.", "iceberg": r"org\.apache\.iceberg\.", "s3a": r"s3a://"}
 
 
@@ -44,8 +65,6 @@ def _local_settings(temporary: str) -> dict[str, str]:
         "spark.local.dir": temporary,
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
-        "spark.python.daemon.module": "spark_cmdi.runtime.daemon",
-        "spark.executorEnv.PYTHONPATH": str(PACKAGE.parent),
         **{f"spark.executorEnv.{name}": value for name, value in WORKER_ENV.items()},
     }
 
@@ -84,6 +103,48 @@ def _has_plain_class_path(conf: Mapping[str, str]) -> bool:
     )
 
 
+def _java_options(conf: Mapping[str, str], temporary: str, verbose: bool) -> list[str]:
+    options = ["-XX:-UsePerfData", f"-Djava.io.tmpdir={temporary}"]
+    if is_local(conf["spark.master"]):
+        options += _LOCAL_JAVA
+        # Java refuses to start with two collectors.
+        if not re.search(r"-XX:\+Use\w+GC", " ".join([*conf.values(), *os.environ.values()])):
+            options.append("-XX:+UseParallelGC")
+    if not any(spark_conf_folder().glob("log4j2.properties")):
+        # Spark's default takes an embedded driver for a shell, and then shows only warnings at any level.
+        file = Path(temporary, "log4j2.properties")
+        file.write_text(_LOG4J.format(level="info" if verbose else "error"))
+        options.append(f"-Dlog4j2.configurationFile={file.as_uri()}")
+    return options
+
+
+def _environment(conf: Mapping[str, str], class_path: list[str], java_options: list[str]) -> dict[str, str]:
+    local = is_local(conf["spark.master"])
+    python = conf.get("spark.pyspark.python") or (None if local else os.getenv("PYSPARK_PYTHON"))
+    env = {
+        "PYSPARK_PYTHON": python or sys.executable,
+        "SPARK_SUBMIT_OPTS": f"{shlex.join(java_options)} {os.getenv('SPARK_SUBMIT_OPTS', '')}",
+    }
+    if os.getenv("LC_ALL") in ("C", "POSIX"):
+        env["LC_ALL"] = "C.UTF-8"  # Java could otherwise open only ASCII paths.
+    if local:
+        # These come after Spark's own jars, and are not copied at each start as `spark.jars` would be.
+        env["SPARK_DIST_CLASSPATH"] = os.pathsep.join(filter(None, [os.getenv("SPARK_DIST_CLASSPATH"), *class_path]))
+        env["SPARK_LOCAL_IP"] = conf["spark.driver.bindAddress"]
+    return env
+
+
+@contextmanager
+def _prepared_workers(conf: Mapping[str, str], temporary: str) -> Iterator[dict[str, str]]:
+    """The settings for Python workers that find this package, and that are ready by the time the JVM is."""
+    prefix = "spark.executorEnv."
+    env = {key.removeprefix(prefix): value for key, value in conf.items() if key.startswith(prefix)}
+    path = [env.get("PYTHONPATH"), os.getenv("PYTHONPATH"), str(PACKAGE.parent)]
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    with daemon.standby(temporary, env) as address:
+        yield {"spark.python.daemon.module": daemon.MODULE, **{prefix + k: v for k, v in (env | address).items()}}
+
+
 @contextmanager
 def embedded_session(given: Mapping[str, str], needs: Collection[str], verbose: bool) -> Iterator[SparkSession]:
     """A session in a JVM of its own, which is gone afterwards. The user's settings win over ours."""
@@ -94,26 +155,20 @@ def embedded_session(given: Mapping[str, str], needs: Collection[str], verbose: 
     found = {need: jars.fetch(need, given, verbose) for need in wanted}
     paths = [str(jar) for group in found.values() for jar in group]
 
-    with tempfile.TemporaryDirectory(prefix="cmdi-", ignore_cleanup_errors=True) as temporary:
+    with ExitStack() as stack:
+        temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="cmdi-", ignore_cleanup_errors=True))
         conf = _settings(given, needs, temporary)
         local = is_local(conf["spark.master"])
         may_record = local and wanted == ["graphframes"] and _has_plain_class_path(conf)
         archive = ClassArchive(found.get("graphframes", []), may_record=may_record)
-        python = conf.get("spark.pyspark.python") or (None if local else os.environ.get("PYSPARK_PYTHON"))
-        env = {"PYSPARK_PYTHON": python or sys.executable}
-        if os.environ.get("LC_ALL") in ("C", "POSIX"):
-            env["LC_ALL"] = "C.UTF-8"  # Java could otherwise open only ASCII paths.
-        if local:
-            # These come after Spark's own jars, and are not copied at each start as `spark.jars` would be.
-            env["SPARK_DIST_CLASSPATH"] = os.pathsep.join(filter(None, [os.getenv("SPARK_DIST_CLASSPATH"), *paths]))
-            env["SPARK_LOCAL_IP"] = conf["spark.driver.bindAddress"]
-            options = f"-XX:-UsePerfData -Djava.io.tmpdir='{temporary}' {archive.options}"
-            env["SPARK_SUBMIT_OPTS"] = f"{options} {os.getenv('SPARK_SUBMIT_OPTS', '')}"
-        else:
+        env = _environment(conf, paths, [*_java_options(conf, temporary, verbose), *archive.options])
+        if not local:
             _add(conf, "spark.jars", *paths)
+        elif env["PYSPARK_PYTHON"] == sys.executable:
+            conf |= stack.enter_context(_prepared_workers(conf, temporary))
         jvm = Jvm(conf, env, verbose)
         try:
-            with _session(jvm, env["PYSPARK_PYTHON"], verbose) as spark:
+            with _session(jvm, env["PYSPARK_PYTHON"]) as spark:
                 yield spark
         except BaseException:
             jvm.close(gently=not local)
@@ -125,13 +180,13 @@ def embedded_session(given: Mapping[str, str], needs: Collection[str], verbose: 
 
 
 @contextmanager
-def _session(jvm: Jvm, python: str, verbose: bool) -> Iterator[SparkSession]:
+def _session(jvm: Jvm, python: str) -> Iterator[SparkSession]:
     warehouse = Path("spark-warehouse").absolute()
     had_warehouse = warehouse.exists()
     SparkContext._ensure_initialized(gateway=jvm.gateway)
     try:
         with environment({"PYSPARK_PYTHON": python}):
-            spark = SparkSession.builder.config("spark.log.level", "INFO" if verbose else "ERROR").getOrCreate()
+            spark = SparkSession.builder.getOrCreate()
         try:
             yield spark
         finally:

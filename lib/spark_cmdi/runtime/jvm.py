@@ -105,8 +105,8 @@ class Jvm:
         said = [line for line in self._tail if line and not line.startswith(("at ", "..."))]
         if re.search("UnsupportedClassVersionError|Unable to locate a Java", "".join(said)):
             return f"{java()} is too old or is no Java. {_INSTALL_JAVA}"
-        errors = [line for line in said if re.search("Error|Exception|Invalid", line)]
-        return redact(" ".join((errors or said)[-2:])[:500].rstrip(".")) + ". Add --verbose for Spark's own log."
+        errors = [line for line in said if re.search("Error|Exception|Invalid|Unrecognized", line)]
+        return redact(" ".join(errors[:2] or said[-2:])[:500].rstrip(".")) + ". Add --verbose for Spark's own log."
 
     def close(self, *, gently: bool = False) -> int:
         """End the JVM and return its exit status. Only `gently` runs its shutdown hooks."""
@@ -136,9 +136,9 @@ class ClassArchive:
                 self.recording = os.access(self._path.parent, os.W_OK)
 
     @property
-    def options(self) -> str:
+    def options(self) -> list[str]:
         use = f"-XX:ArchiveClassesAtExit={self._part}" if self.recording else f"-XX:SharedArchiveFile={self._path}"
-        return shlex.join(["-Xlog:disable", use]) if self.recording or self._path.exists() else ""
+        return ["-Xlog:disable", use] if self.recording or self._path.exists() else []
 
     def record(self, jvm: Jvm) -> None:
         """End `jvm`, which writes the archive as it exits. Half an archive would crash the next JVM."""
