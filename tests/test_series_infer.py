@@ -142,6 +142,7 @@ def test_constant_columns_get_no_edges(method):
 def test_the_time_column_orders_the_rows(times):
     shuffled = pd.DataFrame(RING).assign(when=times).sample(frac=1, random_state=0)
     pd.testing.assert_frame_equal(infer(shuffled, time="when"), infer(RING), check_dtype=False)
+    pd.testing.assert_frame_equal(infer(shuffled.rename(columns={"when": "Step"})), infer(RING), check_dtype=False)
 
 
 TABLE = pd.DataFrame(normal(40, 3), columns=list("abc"))
@@ -155,6 +156,7 @@ TABLE = pd.DataFrame(normal(40, 3), columns=list("abc"))
         (TABLE.assign(b=pd.date_range("2020", periods=40)), {}, "--time"),
         (TABLE.assign(t=1), {"time": "t"}, "twice"),
         (TABLE.assign(t="3 May"), {"time": "t"}, "ISO 8601"),
+        (TABLE.assign(date=1, time=2), {}, "name one with --time"),
         (TABLE, {"time": "t"}, "no column 't'"),
         (TABLE, {"components": ["a"]}, "two components"),
         (TABLE, {"lag": 39}, "steps"),

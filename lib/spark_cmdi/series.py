@@ -16,6 +16,8 @@ from spark_cmdi.settings import Comparison, Inference, SeriesColumns
 
 __all__ = ["compare", "infer"]
 
+_USUAL_TIMES = ("time", "timestamp", "datetime", "date", "step")
+
 
 def infer(series: Any, method: str = "mle", **options: Any) -> pd.DataFrame:
     """The edges between the columns of `series`, an array or DataFrame with a row per step.
@@ -58,20 +60,26 @@ def in_order(table: pd.DataFrame, columns: SeriesColumns) -> pd.DataFrame:
     labels = {str(label): label for label in table.columns}
     if len(labels) < table.shape[1]:
         raise InputError("Two columns of the series have the same name; give each component its own.")
-    components = table[[labels[name] for name in component_names(list(labels), columns)]]
-    if columns.time is None:
+    time, names = roles(list(labels), columns)
+    components = table[[labels[name] for name in names]]
+    if time is None:
         return components
-    times = pd.Index(_times(table[labels[columns.time]]))
+    times = pd.Index(_times(table[labels[time]]))
     if times.has_duplicates:
-        raise InputError(f"--time {columns.time} holds {times[times.duplicated()][0]} twice; give one row per step.")
+        raise InputError(f"--time {time} holds {times[times.duplicated()][0]} twice; give one row per step.")
     return components.set_axis(times).sort_index()
 
 
-def component_names(names: list[str], columns: SeriesColumns) -> list[str]:
+def roles(names: list[str], columns: SeriesColumns) -> tuple[str | None, list[str]]:
+    """Which of the columns `names` is the time, if any, and which are components."""
     for name in (columns.time, *columns.components):
         if name is not None and name not in names:
             raise InputError(f"The series has no column {name!r}; give one of {', '.join(names[:30])}.")
-    return [name for name in dict.fromkeys(columns.components or names) if name != columns.time]
+    usual = [name for name in names if name.casefold() in _USUAL_TIMES and name not in columns.components]
+    if columns.time is None and len(usual) > 1:
+        raise InputError(f"Columns {usual[0]!r} and {usual[1]!r} could both order the rows; name one with --time.")
+    time = columns.time or next(iter(usual), None)
+    return time, [name for name in dict.fromkeys(columns.components or names) if name != time]
 
 
 def edges_of(engine: Engine, components: pd.DataFrame, options: Inference) -> pd.DataFrame:
