@@ -14,14 +14,16 @@ from spark_cmdi.runtime.session import open_session
 from spark_cmdi.settings import Platform
 
 OPEN = """
-import sys
+import os, sys
 from spark_cmdi.errors import InputError
 from spark_cmdi.runtime.session import open_session, separate_stderr
 from spark_cmdi.settings import Platform
 
-separate_stderr()
+if "PYSPARK_GATEWAY_PORT" in os.environ:
+    separate_stderr()
 try:
     with open_session(Platform(conf=sys.argv[1:], verbose="spark.verbose=1" in sys.argv)) as spark:
+        spark.range(1).select(spark.conf.get("spark.column", "id"))
         double = lambda batches: (batch.take([0, 0]) for batch in batches)
         print(spark.sparkContext.master, spark.range(1).mapInArrow(double, "id long").count())
 except InputError as error:
@@ -98,6 +100,12 @@ def test_an_embedded_spark_is_silent_and_tidy(tmp_path):
     result = start(tmp_path, TMPDIR=str(tmp_path))
     assert (result.stdout, result.stderr) == ("local[*] 2\n", "")
     assert [path.name for path in tmp_path.iterdir()] == ["open.py"]
+
+
+@pytest.mark.slow
+def test_sparks_errors_can_be_read_after_the_jvm_has_gone(tmp_path):
+    result = start(tmp_path, "spark.column=none")
+    assert "UNRESOLVED_COLUMN" in result.stderr
 
 
 @pytest.mark.slow

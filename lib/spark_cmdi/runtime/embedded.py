@@ -9,7 +9,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkContext
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from spark_cmdi.runtime import daemon, jars
@@ -189,6 +191,9 @@ def _session(jvm: Jvm, python: str) -> Iterator[SparkSession]:
             spark = SparkSession.builder.getOrCreate()
         try:
             yield spark
+        except (Py4JJavaError, PySparkException) as error:
+            # These ask the JVM for their message when they are printed, and by then it has gone.
+            raise RuntimeError(f"{type(error).__name__}: {error}").with_traceback(error.__traceback__) from None
         finally:
             # If the JVM has died, the error that says so is already on its way.
             with suppress(Exception):

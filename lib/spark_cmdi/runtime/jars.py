@@ -62,7 +62,7 @@ def coordinates(need: str) -> str:
 
 
 def offline_recipe(need: str) -> str:
-    extra = "" if need == "graphframes" else f" --with {need}"
+    extra = "" if need == "graphframes" else f" --connectors {need}"
     return (
         f"Without internet access, run `cmdi pack FOLDER{extra}` on a machine that has it and the same Spark, copy "
         "FOLDER/jars here, and give Spark all of those jars: `--jars A,B` or `--conf spark.jars=A,B`."

@@ -44,13 +44,7 @@ PYTHONPATH="$(cd "$(dirname "$0")/../lib" && pwd)${{PYTHONPATH:+:$PYTHONPATH}}"
 export PYTHONPATH PYTHONNOUSERSITE=1 NUMBA_NUM_THREADS=1
 exec "${{CMDI_PYTHON:-python{version}}}" "$@"
 """
-_JOB = """import sys
-
-from spark_cmdi.cli import run
-
-sys.argv.insert(1, "{name}")
-run()
-"""
+_JOB = 'from spark_cmdi.cli import run\n\nrun("{name}")\n'
 
 
 def _with_dependencies(names: Iterable[str]) -> list[Distribution]:
@@ -105,13 +99,15 @@ def submit_command(folder: Path) -> list[str]:
     ]
 
 
-def pack(output: str, jobs: Iterable[str], needs: Collection[str], conf: Mapping[str, str], overwrite: bool) -> str:
+def make_pack(
+    output: str, jobs: Iterable[str], needs: Collection[str], conf: Mapping[str, str], overwrite: bool
+) -> str:
     """Fill the local folder `output`, and return the command that submits from it."""
     folder = Path(output).resolve()
     if "://" in output:
         raise InputError("pack writes to this machine's disk; give a local folder, and upload it afterwards.")
     if unknown := set(needs) - jars.JAR_WORDS.keys():
-        raise InputError(f"--with names {', '.join(sorted(unknown))}; give delta, iceberg or s3a.")
+        raise InputError(f"--connectors names {', '.join(sorted(unknown))}; give delta, iceberg or s3a.")
     held = {child.name for child in folder.iterdir()} if folder.is_dir() else set()
     if folder.is_file() or (held and not (overwrite and held == CONTENTS)):
         raise InputError(f"{folder} exists; choose a new folder, or add --overwrite if it is an earlier pack.")

@@ -20,7 +20,7 @@ from spark_cmdi.runtime.jars import graphframes_coordinates, offline_recipe
 from spark_cmdi.runtime.secrets import redact, remember_secrets
 from spark_cmdi.settings import Platform
 
-__all__ = ["open_session", "redact", "require_classic_with_graphframes", "separate_stderr"]
+__all__ = ["given_conf", "open_session", "redact", "require_classic_with_graphframes", "separate_stderr"]
 
 _NO_CONNECT = (
     "Spark Connect is not supported. Use a classic session: spark-submit, `cmdi` with a --master such as local[*], "
@@ -40,7 +40,7 @@ def open_session(platform: Platform, needs: Collection[str] = ()) -> Iterator[Sp
     `needs` may hold "delta", "iceberg", "s3a" and "hive" (a catalog that outlives the job). An embedded Spark gets
     their jars and settings; elsewhere they are the platform's to provide.
     """
-    conf = _given(platform)
+    conf = given_conf(platform)
     remember_secrets(conf)
     source: AbstractContextManager[SparkSession]
     active = _active()
@@ -89,7 +89,8 @@ def _require_graphframes(jvm: Any) -> None:
     )
 
 
-def _given(platform: Platform) -> dict[str, str]:
+def given_conf(platform: Platform) -> dict[str, str]:
+    """The Spark settings in --conf and --master."""
     conf = {}
     for setting in platform.conf:
         key, equals, value = setting.partition("=")
@@ -141,8 +142,8 @@ class _DriverStderr(io.TextIOBase):
 
 
 def separate_stderr() -> None:
-    """spark-submit merges Python's standard error into its standard output. Write to the JVM's instead."""
-    if "PYSPARK_GATEWAY_PORT" in os.environ and SparkContext._gateway is None:
+    """For use under spark-submit, which merges Python's standard error into its output: write to the JVM's."""
+    if SparkContext._gateway is None:
         SparkContext._ensure_initialized()
         sys.stderr = _DriverStderr(SparkContext._jvm)
 
