@@ -14,6 +14,14 @@ from spark_cmdi.settings import Platform, Source, Tables
 ODD = "it's ${env:HOME} \\ %2F/é"
 
 
+@pytest.fixture(autouse=True)
+def dynamic_overwrite(spark):
+    """As many platforms set it. In this mode a plain overwrite with no rows would keep the old ones."""
+    spark.conf.set("spark.sql.sources.partitionOverwriteMode", "dynamic")
+    yield
+    spark.conf.unset("spark.sql.sources.partitionOverwriteMode")
+
+
 def fresh(kind):
     return f"{'lake.maps.' if kind == 'iceberg' else ''}t{uuid.uuid4().hex}"
 
@@ -47,13 +55,8 @@ def nightly_runs(spark, kind):
 
 
 def test_a_run_replaces_its_own_partition_of_a_plain_table(spark):
-    mode = "spark.sql.sources.partitionOverwriteMode"
-    spark.conf.set(mode, "dynamic")
-    try:
-        name, run = nightly_runs(spark, "parquet")
-        assert spark.conf.get(mode).lower() == "dynamic"
-    finally:
-        spark.conf.unset(mode)
+    name, run = nightly_runs(spark, "parquet")
+    assert spark.conf.get("spark.sql.variable.substitute") == "true"
     spark.sql(f"DROP TABLE {name}_labels")  # As the next job finds it: the files are there, the catalog is new.
     run("02", "e", labels=labels(spark, 1))
     assert held(spark, f"{name}_labels") == [("01", "a", 0), ("02", "e", 0)]
@@ -70,7 +73,7 @@ def test_a_partition_of_a_lake_table_is_replaced_whole_or_not_at_all(lake, kind)
         run("01", "e", labels=failing)
     assert held(lake, f"{name}_labels") == [("01", "a", 0)]
     whole = Tables(table=fresh(kind), table_format=kind)
-    for count in (2, 1):
+    for count in (2, 0, 1):
         write_tables(lake, whole, {"labels": labels(lake, count)}, "f")
     assert held(lake, f"{whole.table}_labels") == [("given", "f", 0)]
 
