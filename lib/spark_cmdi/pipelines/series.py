@@ -1,0 +1,91 @@
+"""The jobs `infer` and `compare`."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from spark_cmdi import series
+from spark_cmdi.core.series import him
+from spark_cmdi.engines.spark.engine import SparkEngine, settings
+from spark_cmdi.errors import InputError
+from spark_cmdi.flow import series as stages
+from spark_cmdi.flow.engine import Channel, Parcel
+from spark_cmdi.io.read import Table, read_table
+from spark_cmdi.io.read.codes import check_scalar
+from spark_cmdi.io.read.columns import Columns
+from spark_cmdi.io.read.numbers import numbers
+from spark_cmdi.pipelines.edges import read_edges
+from spark_cmdi.pipelines.work import Values, flat, session_for, working
+from spark_cmdi.settings import Comparison, Inference, SeriesColumns, Source
+
+
+def infer(values: Values) -> dict[str, Any]:
+    source, wanted, options = Source.pick(values), SeriesColumns.pick(values), Inference.pick(values)
+    with session_for(values, values["series"]) as spark:
+        table = read_table(spark, values["series"], source)
+        with working(
+            spark, "infer", values, {"input": values["series"]} | flat(source, wanted, options), [table]
+        ) as work:
+            with work.engine.progress.stage("read"):
+                components = _read_series(table, wanted, source.decimal)
+            edges = series.edges_of(work.engine, partial(_source, work.engine), components, options)
+            schema = pa.schema((name, pa.string() if name in ("src", "dst") else pa.float64()) for name in edges)
+            work.engine.files.write(f"{work.draft.folder}/edges/part-00000.parquet", edges.to_parquet(schema=schema))
+            return work.commit(
+                {
+                    "rows": len(components),
+                    "components": components.shape[1],
+                    "constant": components.columns[components.min() == components.max()].tolist(),
+                    "vertices": len({*edges.src, *edges.dst}),
+                    "edges": len(edges),
+                }
+            )
+
+
+def compare(values: Values) -> dict[str, float]:
+    options, paths = Comparison.pick(values), (values["edges"], values["other"])
+    with session_for(values, *paths) as spark:
+        first, second = (read_edges(spark, path, values)[1] for path in paths)
+        ids = [edges.selectExpr("explode(array(string(src), string(dst)))") for edges in (first, second)]
+        him.check_size(ids[0].union(ids[1]).distinct().count())
+        graphs = _collect(first.distinct()), _collect(second.distinct())
+    return series.compare(*graphs, xi=options.xi, vertices=options.vertices)
+
+
+def _read_series(table: Table, wanted: SeriesColumns, decimal: str | None) -> pd.DataFrame:
+    """The components as doubles, in the order of the time column, or else in that of the file."""
+    columns = Columns(table.frame, table.sample)
+    time = columns.find(wanted.time, "--time").name if wanted.time else None
+    chosen = tuple(columns.find(name, "--components").name for name in wanted.components)
+    time, names = series.roles(columns.names, SeriesColumns(time, chosen))
+    stages.check_size(0, len(names))
+    stages.check_size(columns.frame.limit(stages.MOST_VALUES // len(names) + 1).count(), len(names))
+    selected = numbers(columns, [columns.find(name, "--components") for name in names], decimal)
+    if time is not None:
+        rows = _collect(columns.frame.selectExpr(check_scalar(columns.find(time, "--time"), "--time").sql, *selected))
+        return series.in_order(rows.set_axis([time, *names], axis=1), SeriesColumns(time, tuple(names)))
+
+    # Spark keeps the order inside each piece of a file, but hands the pieces out by size.
+    place = ("xxhash64(input_file_name()) AS file", "input_file_block_start() AS start")
+    rows = _collect(columns.frame.selectExpr(*place, *selected))
+    if rows.file.nunique() > 1 or (rows.start < 0).any():
+        raise InputError("The series is not a single file, so its rows have no order. Name a column with --time.")
+    rows = rows.sort_values("start", kind="stable").iloc[:, len(place) :]
+    return rows.set_axis(names, axis=1).set_axis(range(1, len(rows) + 1))
+
+
+def _collect(frame: DataFrame) -> pd.DataFrame:
+    # In a zone with summer time, two steps an hour apart could arrive as one time.
+    wanted = {"spark.sql.execution.arrow.pyspark.enabled": "true", "spark.sql.session.timeZone": "UTC"}
+    with settings(frame.sparkSession, wanted):
+        return pd.DataFrame(frame.toPandas())
+
+
+def _source(engine: SparkEngine, parcels: Iterable[Parcel]) -> Channel:
+    """A few parcels from the driver, keyed 0, 1, ..."""
+    mail = [("tasks", key, parcel) for key, parcel in enumerate(parcels)]
+    return engine.scan("plan", engine.spark.range(1, numPartitions=1), lambda chunk, table: mail)["tasks"]
