@@ -135,6 +135,14 @@ class EdgeColumns(Options):
 
 
 @dataclass(frozen=True)
+class LabelColumns(Options):
+    """Columns of the file of labels"""
+
+    id: str = option("id", str, "COL", "the vertex")
+    label: str | None = option(None, str, "COL", "its label (default: label, cell, or the only other column)")
+
+
+@dataclass(frozen=True)
 class Neighbours(Options):
     """The neighbour graph"""
 
@@ -201,7 +209,7 @@ class Level(Options):
 class SeriesColumns(Options):
     """Columns of the time series"""
 
-    time: str | None = option(None, str, "COL", "puts the rows in order; without it, they stay as in the one file")
+    time: str | None = option(None, str, "COL", "puts the rows in order; found by name unless given")
     components: tuple[str, ...] = option((), tuple, "A,B", "the columns that become vertices (default: all others)")
 
 
@@ -248,6 +256,22 @@ class Comparison(Options):
 
 
 @dataclass(frozen=True)
+class Past(Options):
+    """Stable numbers"""
+
+    previous: str | None = option(None, str, "RUN", "keep that run's cluster numbers; it may be the output itself")
+
+
+@dataclass(frozen=True)
+class Ranking(Options):
+    """Ranking graphs"""
+
+    metrics: tuple[str, ...] = option((), tuple, "A,B", "the metrics to try (default: all that suit the columns)")
+    kernels: tuple[str, ...] = option(KERNELS, tuple, "A,B", "the kernels to try")
+    sample: int = option(5000, int, "N", "the distinct rows to try them on", least=10, most=100_000)
+
+
+@dataclass(frozen=True)
 class Tables(Options):
     """Tables for dashboards"""
 
@@ -262,6 +286,13 @@ class Tables(Options):
             raise InputError(f"--table is {self.table!r}; give a name in the catalog, such as lake.maps.zones.")
         if self.partition is not None and not re.fullmatch(r"\w+=.+", self.partition):
             raise InputError(f"--partition is {self.partition!r}; give COL=VALUE, such as day=2024-05-01.")
+
+
+@dataclass(frozen=True)
+class Packing(Options):
+    """Packing"""
+
+    connectors: tuple[str, ...] = option((), tuple, "A,B", "also pack the jars for delta, iceberg or s3a")
 
 
 @dataclass(frozen=True)

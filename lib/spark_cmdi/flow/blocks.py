@@ -29,7 +29,7 @@ class BlockedGraph:
     told: Channel  # For points, which of each block's ghosts are far outliers.
     sites: Channel  # What a block's vertices are: `x` and `rows`, or `ids`; and their `prior` labels.
     origins: Channel  # Which `site` each of a `chunk`'s `slots` became.
-    sizes: dict[str, Array]  # Per block: sites, vertices (those with an edge), entries, volume, spread.
+    sizes: dict[str, Array]  # Per block: sites, rows, vertices (those with an edge), entries, volume, spread.
     unit: float = 1.0  # What a weight of one is in the user's terms.
 
     @property
@@ -47,18 +47,23 @@ def block_mail(home: int, graph: Graph, names: Array, ghost_homes: Array, **more
     size = {"sites": len(graph.volume), "vertices": np.count_nonzero(graph.volume), "entries": len(graph.indices)}
     return [
         ("blocks", home, graph._asdict() | {"names": names, "peers": peers, "border": border} | more),
-        (REPORT, home, size | {"volume": graph.volume.sum(), "spread": spread_of(graph.volume)}),
+        (
+            REPORT,
+            home,
+            size | {"rows": graph.rows.sum(), "volume": graph.volume.sum(), "spread": spread_of(graph.volume)},
+        ),
     ]
 
 
 def sizes_of(step: Step, atlas: Atlas) -> dict[str, Array]:
-    return {name: step.total(name, atlas.blocks) for name in ("sites", "vertices", "entries", "volume", "spread")}
+    return {name: step.total(name, atlas.blocks) for name in step.reports[0][1]}
 
 
 def tell(block: Parcel, topic: str, values: Array) -> Iterator[Mail]:
-    """Send the values of border vertices to the blocks that have them as ghosts."""
+    """Send the values of border vertices to the blocks that have them as ghosts. An Arrow table will do too."""
+    axis = [0] * isinstance(values, np.ndarray)
     for peer, members in by_destination(block["peers"]):
-        yield topic, peer, {"values": values[block["border"][members]]}
+        yield topic, peer, {"values": values.take(block["border"][members], *axis)}
 
 
 def with_ghosts(values: Array, told: list[Parcel]) -> Array:

@@ -75,6 +75,12 @@ def _leaves(
     linked = np.bincount(leaf, graph.volume > 0, count).astype(np.int64)
     kept |= dict(zip(("sharer", "shared", "share"), shares_outside(graph, labels), strict=True))
     kept |= {"mean": stats["mean"]} if "mean" in stats else {}
+    # A leaf's heart is its densest site, or its vertex of greatest degree: a candidate for its cluster's exemplars.
+    pulls = block["density"][: len(leaf)] if job.dimensions else graph.volume
+    kept["pull"], kept["heart"] = np.full(count, -np.inf), np.empty(count, np.int64)
+    np.maximum.at(kept["pull"], leaf, pulls)
+    hearts = np.flatnonzero(pulls == kept["pull"][leaf])
+    kept["heart"][leaf[hearts]] = hearts
     yield "leaves", home, leaves._asdict() | kept | {"leaf": leaf, "linked": linked}
 
     cell_of_leaf = np.empty(len(names), np.int64)

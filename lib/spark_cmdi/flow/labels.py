@@ -96,7 +96,7 @@ def _label(
     for origin in origins:
         site, place = origin["site"], leaf[origin["site"]]
         labels = {"cell": cell[place], "cluster": cluster[place], "strength": strength[site]}
-        yield "replies", origin["chunk"], labels | {"slots": origin["slots"], "vertex": site + shifts["vertex"][home]}
+        yield "replies", origin["chunk"], labels | {"slots": origin["slots"], "vertex": site + model.first_vertex[home]}
 
     graph, names, labels = fold(graph_of(own), cluster)
     part, count = piece(home, graph, names, names >= 0), len(own["rows"])
@@ -133,7 +133,7 @@ def label(engine: Engine, model: Model, level: Level, origins: Channel, past: Pa
         trees=model.trees, votes=past.votes if past else (), olds=past.clusters if past else (),
     )  # fmt: skip
     fresh, cells = (offsets(chosen.total(field, groups)) for field in ("fresh", "cells"))
-    shifts = {"cluster": fresh, "cell": cells, "vertex": offsets(model.sizes["sites"])}
+    shifts = {"cluster": fresh, "cell": cells}
     step = engine.exchange(
         "label", partial(_label, model=bare, first=first, shifts=shifts),
         chosen=chosen["chosen"], leaves=model.leaves, origins=origins,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from spark_cmdi.core.arrays import offsets
 from spark_cmdi.core.jit import Array
 from spark_cmdi.flow.blocks import BlockedGraph
 from spark_cmdi.flow.cells import find_cells
@@ -30,6 +31,15 @@ class Model:
     @cached_property
     def volumes(self) -> Array:
         return self.atlas.per_group(self.sizes["volume"])
+
+    @cached_property
+    def first_vertex(self) -> Array:
+        """Vertices are numbered over the whole run, block by block."""
+        return offsets(self.sizes["sites"])
+
+    @cached_property
+    def total_rows(self) -> int:
+        return int(self.sizes["rows"].sum())
 
     def without_channels(self) -> Self:
         """What kernels may know."""

@@ -1,0 +1,3 @@
+from spark_cmdi.cli import run
+
+run()

@@ -1,0 +1,204 @@
+"""Exchanges as Spark jobs, and the ways between DataFrames, parcels and Parquet."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from spark_cmdi.engines.progress import Progress
+from spark_cmdi.engines.spark.codec import ROWS_DDL, from_rows
+from spark_cmdi.engines.spark.folder_post import FolderPost
+from spark_cmdi.engines.spark.journal import Journal
+from spark_cmdi.engines.spark.parquet import footer_for, read_part, regrouped, write_part
+from spark_cmdi.engines.spark.post import Batches, Inbox, Work
+from spark_cmdi.engines.spark.shuffle_post import FEW_ROWS, PLAIN, ShufflePost, in_order
+from spark_cmdi.errors import InputError
+from spark_cmdi.flow.engine import REPORT, Channel, Engine, Kernel, Mail, Parcel, Step, by_destination
+from spark_cmdi.runtime.files import Files, literal
+
+TableKernel = Callable[..., Iterable[pa.Table]]
+CHUNK_ROWS, CHUNK_BYTES = 2**19, 2**26
+# GraphFrames caches its result, and Spark does not fit a cached plan's partitions to its size.
+TOTALS = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
+
+
+@contextmanager
+def settings(spark: SparkSession, values: Mapping[str, str]) -> Iterator[None]:
+    """SQL settings for a while. The session may be the caller's, so it is left as it was found."""
+    before = {key: spark.conf.get(key, None) for key in values}
+    try:
+        for key, value in values.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, old in before.items():
+            spark.conf.unset(key) if old is None else spark.conf.set(key, old)
+
+
+def _refusing(batches: Batches, work: Work) -> Iterator[tuple[int, Mail]]:
+    """Bad input is reported, not raised, so that Spark neither retries the task nor logs a traceback."""
+    try:
+        yield from work(batches)
+    except InputError as error:
+        yield 0, (REPORT, 0, {"refusal": np.frombuffer(str(error).encode(), np.uint8)})
+
+
+def _exchanging(batches: Batches, inbox: Inbox, kernel: Kernel) -> Iterator[tuple[int, Mail]]:
+    for key, parcels in inbox.open(batches):
+        yield from ((key, mail) for mail in kernel(key, **parcels))
+
+
+def _partition() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
+
+
+def _chunks(batches: Batches) -> Iterator[pa.Table]:
+    held, rows, size = [], 0, 0
+    for batch in batches:
+        held.append(batch)
+        rows, size = rows + batch.num_rows, size + batch.get_total_buffer_size()
+        if rows >= CHUNK_ROWS or size >= CHUNK_BYTES:
+            yield pa.Table.from_batches(held)
+            held, rows, size = [], 0, 0
+    if rows:
+        yield pa.Table.from_batches(held)
+
+
+def _scanning(batches: Batches, kernel: Kernel) -> Iterator[tuple[int, Mail]]:
+    for chunk, table in enumerate(_chunks(batches), _partition() << 20):
+        yield from ((chunk, mail) for mail in kernel(chunk, table))
+
+
+def _tables(batches: Batches, inbox: Inbox, kernel: TableKernel) -> Iterator[pa.Table]:
+    return (table for key, parcels in inbox.open(batches) for table in kernel(key, **parcels))
+
+
+def _for_spark(batches: Batches, inbox: Inbox, kernel: TableKernel) -> Batches:
+    for table in regrouped(_tables(batches, inbox, kernel)):
+        plain = [f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in table.schema]
+        yield from table.cast(pa.schema(plain)).to_batches(2**16)
+
+
+def _writing(batches: Batches, inbox: Inbox, kernel: TableKernel, write: Callable) -> Batches:
+    write(_partition(), _tables(batches, inbox, kernel))
+    return iter(())
+
+
+def _entry_tables(key: int, entries: list[Parcel]) -> Iterator[pa.Table]:
+    return (pa.table({"key": np.full(len(part["src"]), key)} | part) for part in entries)
+
+
+def _total_mail(chunk: int, table: pa.Table) -> Iterator[Mail]:
+    columns = {name: table[name].to_numpy() for name in ("id", "volume", "cut")}
+    for key, rows in by_destination(table["key"].to_numpy()):
+        yield "totals", key, {name: values[rows] for name, values in columns.items()}
+
+
+def _restoring(batches: Batches, paths: list[str] | None) -> Iterator[tuple[int, Mail]]:
+    if paths is not None:
+        batches = (part for batch in batches for index in batch["id"].to_pylist() for part in read_part(paths[index]))
+    try:
+        for topic, key, parcel in from_rows(batches):
+            yield from ((key, mail) for mail in ((topic, key, parcel), (REPORT, key, {topic: 1})))
+    except (OSError, ValueError) as error:
+        raise InputError(str(error)) from error
+
+
+class SparkEngine(Engine):
+    def __init__(self, spark: SparkSession, scratch: str, fingerprint: str, progress: Progress | None = None) -> None:
+        """`scratch` is an absolute URI. What it holds is used again if it was made under the same fingerprint."""
+        self.spark, self.files, self.progress = spark, Files(spark), progress or Progress()
+        growing = spark.conf.get("spark.dynamicAllocation.enabled", "false") == "true"
+        self.cores = max(spark.sparkContext.defaultParallelism, 64 * growing)
+        self._journal = Journal(self.files, scratch, fingerprint)
+        mounted = self.files.local(scratch) is not None
+        self._post = (FolderPost if mounted else ShufflePost)(spark, self.cores)
+        self._mail_settings = {} if mounted else FEW_ROWS
+
+    def _run(self, name: str, prepare: Callable[[], AbstractContextManager[tuple[DataFrame | None, Work]]]) -> Step:
+        stage = self._journal.next(name)
+        if step := self._journal.finished(stage):
+            return step
+        with self.progress.stage(name), prepare() as (frame, work):
+            indexes, reports = self._post.send(frame, partial(_refusing, work=work), self._journal.start(stage))
+            for refusal in (report["refusal"] for _, _, report in reports if "refusal" in report):
+                raise InputError(refusal.tobytes().decode())
+            return self._journal.finish(stage, indexes, reports)
+
+    def exchange(self, name: str, kernel: Kernel, /, **inputs: Channel) -> Step:
+        @contextmanager
+        def prepare() -> Iterator[tuple[DataFrame | None, Work]]:
+            with settings(self.spark, self._mail_settings):
+                frame, opener = self._post.inbox(inputs, here=True)
+                yield frame, partial(_exchanging, inbox=Inbox(None, opener), kernel=kernel)
+
+        return self._run(name, prepare) if next(iter(inputs.values())) else Step({}, [])
+
+    def scan(self, name: str, frame: DataFrame, kernel: Kernel) -> Step:
+        """Evaluate a frame once, calling `kernel(chunk, table)` on Arrow tables of bounded size."""
+        return self._run(name, lambda: nullcontext((frame, partial(_scanning, kernel=kernel))))
+
+    @contextmanager
+    def frame(self, schema: StructType | str, kernel: TableKernel, /, **inputs: Channel) -> Iterator[DataFrame]:
+        """The tables that `kernel(key, **parcels)` yields, as a frame that is valid inside the block."""
+        with settings(self.spark, self._mail_settings):
+            if not next(iter(inputs.values())):
+                yield self.spark.createDataFrame([], schema)
+                return
+            source, opener = self._post.inbox(inputs, here=False)
+            assert source is not None
+            yield source.mapInArrow(partial(_for_spark, inbox=Inbox(None, opener), kernel=kernel), schema)
+
+    def totals(self, name: str, entries: Channel) -> Channel:
+        from spark_cmdi.engines.spark.totals import totals_of_entries
+
+        @contextmanager
+        def prepare() -> Iterator[tuple[DataFrame, Work]]:
+            with (
+                settings(self.spark, TOTALS | {"spark.sql.shuffle.partitions": str(self.cores)}),
+                self.frame("key long, src long, dst long, weight long", _entry_tables, entries=entries) as rows,
+                totals_of_entries(rows) as totals,
+            ):
+                yield totals, partial(_scanning, kernel=_total_mail)
+
+        return self._run(name, prepare)["totals"] if entries else ()
+
+    def write(self, name: str, path: str, schema: StructType, kernel: TableKernel, /, **inputs: Channel) -> None:
+        """Write the tables that `kernel(key, **parcels)` yields as a Parquet folder.
+
+        A retry writes again, so all exchanges come first, and the inputs stay referred to until the job is done.
+        """
+        folder, footer = self.files.local(path), footer_for(schema, self.spark.version)
+        packed = "payload" in schema.names and "piece" in schema.names
+        with self.progress.stage(name):
+            if folder is None or footer is None or not next(iter(inputs.values())):
+                with self.frame(schema, kernel, **inputs) as rows:
+                    rows.write.options(**(PLAIN if packed else {})).parquet(path)
+                return
+            self.files.mkdirs(path)
+            with settings(self.spark, self._mail_settings):
+                source, opener = self._post.inbox(inputs, here=True)
+                write = partial(write_part, folder, footer=footer, packed=packed)
+                writing = partial(_writing, inbox=Inbox(None, opener), kernel=kernel, write=write)
+                writing(iter(())) if source is None else source.mapInArrow(writing, "none long").collect()
+
+    def restore(self, name: str, path: str) -> Step:
+        """Parcels that were written as ROWS, as mail again. Each is reported as {topic: 1}."""
+
+        @contextmanager
+        def prepare() -> Iterator[tuple[DataFrame, Work]]:
+            if self.files.local(path):
+                parts = [entry.path.removeprefix("file:") for entry in self.files.glob(f"{literal(path)}/part-*")]
+                yield self.spark.range(len(parts), numPartitions=max(len(parts), 1)), partial(_restoring, paths=parts)
+            else:
+                with settings(self.spark, FEW_ROWS | {"parquet.page.verify-checksum.enabled": "true"}):
+                    rows = self.spark.read.schema(ROWS_DDL).parquet(literal(path))
+                    yield in_order(rows, 4 * self.cores), partial(_restoring, paths=None)
+
+        return self._run(name, prepare)

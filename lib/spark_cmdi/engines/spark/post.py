@@ -1,0 +1,41 @@
+"""How mail gets from one exchange's tasks to the next one's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from spark_cmdi.flow.engine import Channel, Mail, Parcel
+
+Batches = Iterator[pa.RecordBatch]
+Work = Callable[[Batches], Iterable[tuple[int, Mail]]]  # What a task does with its partition: (sender, mail).
+Delivery = tuple[int, dict[str, list[Parcel]]]  # A key, and its parcels by input.
+
+
+@dataclass(eq=False)
+class Topic:
+    """One topic of one exchange. It is in `folder`, which is deleted once nothing refers to this."""
+
+    folder: str
+    index: Parcel = field(default_factory=dict)  # Whatever the post needs to find the parcels.
+
+
+class Inbox(NamedTuple):
+    frame: DataFrame | None  # None if there is too little to be worth a task; `open` then needs no batches.
+    open: Callable[[Batches], Iterator[Delivery]]
+
+
+class Post(ABC):
+    def __init__(self, spark: SparkSession, cores: int) -> None:
+        self.spark, self.cores = spark, cores
+
+    @abstractmethod
+    def inbox(self, inputs: Mapping[str, Channel], here: bool) -> Inbox:
+        """The keys of the first input, spread over partitions. If `here`, a small one may stay on the driver."""
+
+    @abstractmethod
+    def send(self, frame: DataFrame | None, work: Work, folder: str) -> tuple[dict[str, Parcel], list[Mail]]:
+        """Do the work and store its mail under `folder`/topic=NAME. Returns each topic's index, and the reports."""

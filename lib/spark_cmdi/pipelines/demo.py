@@ -1,0 +1,33 @@
+"""The `demo` job, and the synthetic city that it clusters."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_cmdi.core.graph.metrics import EARTH_RADIUS
+from spark_cmdi.io.read import Table
+from spark_cmdi.pipelines.points import cluster_table
+from spark_cmdi.pipelines.work import Values, session_for
+
+ROWS, HOT_SPOTS = 20_000, 40
+
+
+def city(rows: int, hot_spots: int = 400, seed: int = 0, part: int = 0) -> pa.Table:
+    """Gaussian hot spots from 40 m to 1.5 km wide, of very unequal size, and 15% background. Parts share the spots."""
+    plan, draws = np.random.default_rng(seed), np.random.default_rng([seed, part])
+    centres, shares = plan.normal(0, 8000, (hot_spots, 2)), 1 + plan.pareto(1.2, hot_spots)
+    widths = np.exp(plan.uniform(np.log(40), np.log(1500), hot_spots))
+    spot, metres = draws.choice(hot_spots, rows, p=shares / shares.sum()), draws.normal(size=(rows, 2))
+    metres = np.where(draws.random((rows, 1)) < 0.15, 12_000 * metres, centres[spot] + widths[spot, None] * metres)
+    north, east = np.degrees(metres.T / EARTH_RADIUS)
+    return pa.table(
+        {"id": part * rows + np.arange(rows), "lat": 40 + north, "lon": 116 + east / np.cos(np.radians(40))}
+    )
+
+
+def demo(values: Values) -> dict[str, Any]:
+    with session_for(values) as spark:
+        source = spark.range(1, numPartitions=1)
+        frame = source.mapInArrow(lambda _: city(ROWS, HOT_SPOTS).to_batches(), "id long, lat double, lon double")
+        return cluster_table(spark, "demo", Table(frame, "demo", (), 0), {**values, "input": "a synthetic city"})
