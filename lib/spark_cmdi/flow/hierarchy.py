@@ -60,7 +60,7 @@ def _leaves(
     leaf, count = labels[: len(graph.volume)], len(leaves.volume)
 
     x = joined(sites, "x", np.float64) if job.dimensions else None
-    stats = describe(x, graph.rows, block["density"][: len(leaf)] if job.dimensions else None, leaf, count, job.space)
+    stats = describe(x, graph.rows, block, leaf, count, job.space)
     stats["vertices"] = np.bincount(leaf, minlength=count)
     stats["outlier"] = np.bincount(leaf, outlier[: len(leaf)], count) > 0
     more, kept = {"place": np.arange(len(names), dtype=np.int32)}, {}
@@ -94,13 +94,13 @@ def _tree(group: int, branches: list[Parcel], census: list[Parcel], job: Job) ->
     gathered = gather(branches)
     graph, count = gathered.graph, len(gathered.names)
     parts = {name: joined(branches, f"stats/{name}") for name in under("stats", branches[0])}
-    stats = combine(parts, gathered.owned, count, job.space) | {"volume": graph.volume, "inner": graph.inner}
+    stats = combine(parts, gathered.owned, count, job.space)
     borders = None
     if job.dimensions:
         borders = contract_values(gathered.stacked, joined(branches, "borders"), gathered.labels, graph)
     nodes = [members[part["place"]] for members, part in zip(gathered.members, branches, strict=True)]
     del gathered
-    tree = build_tree(graph.indptr, graph.indices, graph.weights, borders, stats, job.space, job.cells.max_size)
+    tree = build_tree(graph, borders, stats, job.space, job.cells.max_size)
 
     names, members = unique(joined(census, "names"))
     cells = np.split(members, np.cumsum([len(part["names"]) for part in census])[:-1])

@@ -39,7 +39,8 @@ class Job:
 
     @property
     def space(self) -> Space:
-        return Space(self.dimensions, self.geo, self.neighbours.metric == "hamming")
+        metric = self.neighbours.metric
+        return Space(self.dimensions, self.geo, metric == "hamming", metric in ("cosine", "pearson"))
 
     @property
     def scaled(self) -> bool:

@@ -19,7 +19,7 @@ from spark_cmdi.core.graph.layout import reached
 from spark_cmdi.core.graph.metrics import distances, list_ranks
 from spark_cmdi.core.graph.search import Lists, entries_of, search
 from spark_cmdi.core.graph.weights import REACH_AT, WIDTH_AT, Kernel, list_both_ends, weigh_lists, weigh_pairs
-from spark_cmdi.core.hierarchy.leaves import density, far_outliers
+from spark_cmdi.core.hierarchy.leaves import surroundings
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.graph import Graph, row_sums
 from spark_cmdi.flow.blocks import BlockedGraph, block_mail, sizes_of, tell
@@ -150,12 +150,12 @@ def _weigh(
 
     names = np.concatenate([(home << 32) + np.arange(len(x)), known[ghosts]])
     reach = np.concatenate([own["reach"], joined(scales, "reach", float)[ghosts]])
-    densities = density(np.concatenate([rows, joined(scales, "rows", np.int64)[ghosts]]), reach, job.space)
-    far = far_outliers(indptr, indices, reach)
+    rows = np.concatenate([rows, joined(scales, "rows", np.int64)[ghosts]])
+    around = surroundings(graph, rows, own["width"], reach, range(WIDTH_AT, job.neighbours.nearest or REACH_AT), job.space)
     homes = (known[ghosts] >> 32).astype(np.int32)
-    mail = block_mail(home, graph, names, homes, reach=own["reach"], density=densities, far=far)
+    mail = block_mail(home, graph, names, homes, reach=own["reach"], **around)
     yield from mail
-    yield from tell(mail[0][2], "told", far)
+    yield from tell(mail[0][2], "told", around["far"])
 
 
 def connect(engine: Engine, job: Job, atlas: Atlas, arrivals: Channel) -> BlockedGraph:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_cmdi.core.jit import Array, jit
+from spark_cmdi.core.partition.graph import Graph
 
 Stats = dict[str, Array]
 
 FAR = 10.0  # A site is far if it reaches this many times further than its neighbours do.
+OWN = 0.2  # A site's own part in the rows around it.
 MOST_FULL = 8  # Above this many dimensions only the diagonal of the covariance is kept.
 VALUES = 32  # The values that a categorical column's code tells apart.
 
@@ -19,34 +21,48 @@ class Space(NamedTuple):
     dimensions: int = 0
     geo: bool = False
     categorical: bool = False
+    squared: bool = False  # Distances are squares of lengths, as one minus a cosine is.
 
 
-def density(rows: Array, reach: Array, space: Space) -> Array:
-    """The logarithm of the rows per unit of area at each site, up to a constant."""
-    return np.log(rows) - min(space.dimensions, 2) * np.log(np.maximum(reach, 1e-300))
+def surroundings(graph: Graph, rows: Array, width: Array, reach: Array, steps: range, space: Space) -> Stats:
+    """What the hierarchy must know of each site of a block. `rows` and `reach` go on over the ghosts.
+
+    `density` is the logarithm of the rows per unit of area, up to a constant, and covers the ghosts too. `growth`
+    averages to one over the local dimension: it is how fast distances grow from `width` to `reach`, which are those
+    to neighbours number `steps.start` and `steps.stop`. `far` sites lie far from all that is near them; whether they
+    are noise or a cluster depends on their rows, and is decided in the tree.
+    """
+    reach = np.maximum(np.sqrt(reach) if space.squared else reach, 1e-150)
+    width = np.maximum(np.sqrt(width) if space.squared else width, 1e-150)
+    crowd, far = _survey(graph.indptr, graph.indices, graph.weights, rows, reach)
+    growth = np.log(reach[: len(far)] / width) / (sum(1 / step for step in steps) or 1)
+    density = np.log(crowd) - min(space.dimensions, 2) * np.log(reach)
+    return {"density": density, "growth": growth.astype(np.float32), "far": far}
 
 
 @jit
-def far_outliers(indptr: Array, indices: Array, reach: Array) -> Array:
-    """Which of a block's sites lie far from all that is near them. `reach` covers the ghosts too.
-
-    The test is geometric. Whether such a site is noise or a cluster depends on its rows, and is decided in the tree.
-    """
-    far = np.zeros(len(indptr) - 1, np.bool_)
+def _survey(indptr: Array, indices: Array, weights: Array, rows: Array, reach: Array) -> tuple[Array, Array]:
+    """The mean rows of the sites around each site, and whether over a quarter of them are packed far more tightly."""
+    crowd, far = rows.astype(np.float64), np.zeros(len(indptr) - 1, np.bool_)
     for site in range(len(far)):
-        tighter = 0
-        for neighbour in indices[indptr[site] : indptr[site + 1]]:
-            tighter += FAR * reach[neighbour] < reach[site]
+        tighter, total, around = 0, 0.0, 0.0
+        for e in range(np.uint64(indptr[site]), np.uint64(indptr[site + 1])):
+            other = np.uint32(indices[e])
+            tighter += FAR * reach[other] < reach[site]
+            total += weights[e]
+            around += weights[e] * rows[other]
         far[site] = 4 * tighter > indptr[site + 1] - indptr[site]
-    return far
+        if total > 0 and not far[site]:
+            crowd[site] = OWN * rows[site] + (1 - OWN) * around / total
+    return crowd, far
 
 
-def describe(x: Array | None, rows: Array, densities: Array | None, leaf: Array, count: int, space: Space) -> Stats:
-    """Statistics that merge, for each of `count` leaves. `densities` is `density` of each site."""
+def describe(x: Array | None, rows: Array, sites: Stats, leaf: Array, count: int, space: Space) -> Stats:
+    """Statistics that merge, for each of `count` leaves. `sites` is their `surroundings`."""
     stats = {"rows": np.bincount(leaf, rows, count).astype(np.int64)}
-    if x is None or densities is None:
+    if x is None:
         return stats
-    stats["density"] = np.bincount(leaf, densities, count)
+    stats |= {name: np.bincount(leaf, sites[name][: len(leaf)], count) for name in ("density", "growth")}
     if space.categorical:
         whole = np.where(x == np.round(x), x, x * 7919.0 * 7919.0)  # Fractions are scattered over the values.
         stats["tally"] = _tally(np.mod(whole, VALUES).astype(np.uint8), rows, leaf, count)
@@ -68,7 +84,6 @@ def combine(stats: Stats, label: Array, count: int, space: Space) -> Stats:
         full = space.dimensions <= MOST_FULL
         merged["mean"], between, step = _moments(stats["mean"], stats["rows"], label, count, full)
         merged["scatter"] = between + _sums(stats["scatter"], label, count)
-        step[:] = np.inf
         np.minimum.at(step, label, stats["step"])
         merged["step"] = step
     return merged

@@ -2,26 +2,76 @@
 
 import numpy as np
 
-from spark_cmdi.core.hierarchy.forest import groups
+from spark_cmdi.core.forest import groups, sides
+from spark_cmdi.core.hierarchy.steady import Votes, steadied
 from spark_cmdi.core.hierarchy.tree import Tree
 from spark_cmdi.core.jit import Array
 from spark_cmdi.errors import InputError
 from spark_cmdi.settings import Level
 
+DOUBT = 1.5  # Where a merge's margin is nearer to zero than this, the previous run decides.
 
-def choose(tree: Tree, level: Level, max_size: int | None, previous: tuple[Array, Array, Array] | None = None) -> Array:
-    """A cluster for each leaf: dense numbers, largest first by rows, and -1 for noise."""
-    count = len(tree["rows"])
+
+def choose(tree: Tree, level: Level, max_size: int | None, previous: Votes | None = None) -> Array:
+    """A cluster for each leaf: dense numbers, largest first by rows, and -1 for noise.
+
+    A group below --min-size stays with the cluster that it would join next; an island below it is noise.
+    Only `auto` listens to the `previous` run.
+    """
+    a, b, least = tree["a"], tree["b"], level.min_size or 1
     if level.clusters == "components":
-        return _numbered(tree["component"], tree["rows"], 1)
-    done = count - level.number if level.number else int(np.searchsorted(tree["height"], 1.0))
-    if not 0 <= done <= len(tree["a"]):
-        raise InputError(f"--clusters is {level.number}; give {count - len(tree['a'])} to {count}.")
-    return _numbered(groups(tree["a"][:done], tree["b"][:done], count), tree["rows"], level.min_size or 2)
+        return _numbered(tree["component"], tree["rows"], least)
+    noise = tree["island"] < least if level.min_size else tree["crumb"]
+    rows = np.where(noise, 0, tree["rows"])
+    too_small = np.minimum(*sides(a, b, rows.astype(np.float64))) < least
+
+    def after(merged: Array) -> Array:
+        return groups(a[merged | too_small], b[merged | too_small], len(rows))
+
+    if level.number:
+        fewest = np.count_nonzero(np.bincount(groups(a, b, len(rows)), rows) >= least)
+        splits = np.flatnonzero(~too_small)
+        _check_number(level, max_size, fewest, fewest + len(splits))
+        merged = np.zeros(len(a), bool)
+        merged[splits[: len(splits) - level.number + fewest]] = True
+    elif level.clusters == "mdl":
+        merged = np.arange(len(a)) < np.argmin(tree["bits"])
+    else:
+        merged = tree["height"] <= 1
+    group = after(merged)
+    if previous and level.clusters == "auto":
+        surely, possibly = after(merged & (tree["margin"] < -DOUBT)), after(merged | (tree["margin"] < DOUBT))
+        group = steadied(surely, group, possibly, rows, previous, range(least, (max_size or rows.sum()) + 1))
+    return np.where(noise, -1, _numbered(group, rows, least))
+
+
+def _check_number(level: Level, max_size: int | None, fewest: int, most: int) -> None:
+    asked = f"--clusters is {level.number}"
+    if (level.number or 0) < fewest:
+        if max_size:
+            raise InputError(
+                f"{asked}, but the fewest connected clusters found within --max-size {max_size} are {fewest}; "
+                "ask for that many, or raise --max-size."
+            )
+        raise InputError(
+            f"{asked}, but the graph has {fewest} separate components and no coordinates by which to join them; "
+            f"ask for {fewest} or more, or make the small ones noise with --min-size."
+        )
+    if (level.number or 0) > most:
+        if level.min_size:
+            raise InputError(
+                f"{asked}, but the hierarchy has at most {most} clusters of --min-size {level.min_size} or more; "
+                "ask for fewer, or lower --min-size."
+            )
+        raise InputError(
+            f"{asked}, but clusters are made of whole cells, and there are only {most} apart from noise; "
+            "ask for fewer, or make smaller cells with --max-size or a smaller --k."
+        )
 
 
 def _numbered(group: Array, rows: Array, least: int) -> Array:
-    size = np.bincount(group, rows, len(group))
-    number = np.empty(len(group), np.int64)
-    number[np.argsort(-size, kind="stable")] = np.arange(len(group))
-    return np.where(size >= least, number, -1)[group]
+    size = np.bincount(group, rows)
+    counted = np.flatnonzero(size >= least)
+    number = np.full(len(size), -1)
+    number[counted[np.argsort(-size[counted], kind="stable")]] = np.arange(len(counted))
+    return number[group]

@@ -1,37 +1,150 @@
-"""Merge rounds on the graph of leaves."""
+"""Merge rounds on the graph of leaves. A judge scores the pairs; the rounds know neither points nor edge lists."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from spark_cmdi.core.hierarchy.forest import groups
-from spark_cmdi.core.jit import Array
+from spark_cmdi.core.arrays import find_root
+from spark_cmdi.core.jit import Array, inline, jit
+
+# The columns of the table of groups. Those up to PEAK add up when groups merge.
+ROWS, SITES, VOLUME, DENSITY, GROWTH, PEAK, ROUGHNESS = range(7)
+CAUTION = 4.5  # A mean density counts as a peak less this, divided by the root of the sample's size.
+SLACK = 0.1  # A group accepts a proposal whose score is this near to its best, or gradients would stall the rounds.
+HUB = 16.0  # It accepts any number of groups this many times smaller than itself.
+
+
+class Pairs(NamedTuple):
+    """Adjacent groups, each pair once. A group is named after one of its leaves."""
+
+    one: Array  # int32
+    other: Array
+    sums: Array  # (pairs, columns) float64, which add up when pairs fall together. Column 0 is the weight.
+
+
+class Verdict(NamedTuple):
+    score: Array  # A logarithm; the greater merges earlier.
+    margin: Array  # Above zero, the two are different clusters.
+    evidence: Array  # A group's ROUGHNESS is the most that any merge inside it had.
+
+
+class Merges(NamedTuple):
+    """The group named after leaf `a[t]` absorbs that of `b[t]`, to which it has edges of weight `link[t]`."""
+
+    a: Array
+    b: Array
+    link: Array
+    margin: Array
+    height: Array
+
+
+Judge = Callable[[Array, Pairs], Verdict]  # Given the table of groups.
 
 
 def merge_score(weight: Array, volume: Array, other: Array) -> Array:
-    """How early two groups of these volumes merge, given the weight between them. Greater is earlier."""
+    """How early two groups of these volumes merge, given only the weight between them. Greater is earlier."""
     return weight * (1 / volume + 1 / other) ** 1.5
 
 
-def merges(src: Array, dst: Array, weight: Array, volume: Array, rows: Array, max_size: float) -> tuple[Array, ...]:
-    count = len(volume)
-    volume, rows, floor = volume.astype(float), rows.copy(), np.full(count, np.inf)
-    done = [(src[:0], dst[:0], np.zeros(0), np.zeros(0))]
-    while (fits := rows[src] + rows[dst] <= max_size).any():
-        src, dst, weight = src[fits], dst[fits], weight[fits]
-        score = merge_score(weight, volume[src], volume[dst])
-        rank = np.argsort(np.argsort(score, kind="stable"))
-        best = np.full(count, -1)
-        np.maximum.at(best, src, rank)
-        np.maximum.at(best, dst, rank)
-        pick = (best[src] == rank) & (best[dst] == rank)
-        a, b = src[pick], dst[pick]
-        floor[a] = np.minimum(score[pick], np.minimum(floor[a], floor[b]))
-        done.append((a, b, floor[a], weight[pick] / np.minimum(volume[a], volume[b])))
-        volume[a] += volume[b]
-        rows[a] += rows[b]
-        group = groups(a, b, count)
-        src, dst, weight = group[src[~pick]], group[dst[~pick]], weight[~pick]
-        pair, index = np.unique(np.minimum(src, dst) * count + np.maximum(src, dst), return_inverse=True)
-        (src, dst), weight = np.divmod(pair, count), np.bincount(index, weight)
-    a, b, score, conductance = map(np.concatenate, zip(*done, strict=True))
-    order = np.argsort(-score, kind="stable")
-    return a[order], b[order], conductance[order]
+def agglomerate(table: Array, pairs: Pairs, judge: Judge, max_rows: float) -> Merges:
+    """Merge until all pairs left are different clusters, at heights up to 1; then merge those, at heights from 2.
+
+    Changes `table`. No group grows past `max_rows`.
+    """
+    count = len(table)
+    merges = Merges(np.zeros(count, np.int32), np.zeros(count, np.int32), *np.zeros((3, count)))
+    parent, scratch, done = np.arange(count, dtype=np.int32), np.full((3, count), -1, np.int32), 0
+    order = []
+    for within in (True, False):
+        start, costs = done, np.full(count, -np.inf)
+        while len(pairs.one):
+            verdict = judge(table, pairs)
+            before, done = done, _accept(table, pairs, verdict, within, max_rows, parent, costs, merges, done, scratch)
+            if done == before:
+                break
+            pairs = _contract(pairs, parent, merges, before, done, scratch)
+        cost = merges.height[start:done]
+        order.append(start + np.argsort(cost, kind="stable"))
+        cost[:] = np.exp(cost - cost.max(initial=-np.inf)) if within else 2 + (cost - cost.min(initial=np.inf))
+    by_height = np.concatenate(order)
+    return Merges(*(values[by_height] for values in merges))
+
+
+@inline
+def peak_of(table: Array, group: int) -> float:
+    """The group's mean density, less what chance could add. Repeated rows count for less than distinct ones."""
+    sample = math.sqrt(table[group, SITES] * table[group, ROWS])
+    return table[group, DENSITY] / table[group, SITES] - CAUTION / math.sqrt(sample)
+
+
+@jit
+def _accept(
+    table: Array, pairs: Pairs, verdict: Verdict, within: bool, max_rows: float,
+    parent: Array, costs: Array, merges: Merges, done: int, scratch: Array,
+) -> int:  # fmt: skip
+    """One round: every group proposes to its best neighbour. Returns how many merges are then recorded.
+
+    A merge's cost, left in `merges.height`, is no less than those inside it. `scratch` is -1 before and after.
+    """
+    best, busy, score = scratch[0], scratch[1], verdict.score
+    for e in range(len(score)):
+        i, j = pairs.one[e], pairs.other[e]
+        if table[i, ROWS] + table[j, ROWS] <= max_rows and not (within and verdict.margin[e] > 0):
+            for end in (i, j):
+                if best[end] < 0 or score[e] > score[best[end]]:
+                    best[end] = e
+    for mutual in (True, False):
+        for e in range(len(score)):
+            a, b = pairs.one[e], pairs.other[e]
+            if (best[a] == e) + (best[b] == e) != 1 + mutual:
+                continue
+            if table[a, VOLUME] < table[b, VOLUME]:
+                a, b = b, a
+            if busy[b] >= 0 or parent[a] != a or table[a, ROWS] + table[b, ROWS] > max_rows:
+                continue
+            agreed = busy[a] < 0 and score[e] >= max(score[best[a]], score[best[b]]) - SLACK
+            if agreed or (best[b] == e and table[a, VOLUME] >= HUB * table[b, VOLUME]):
+                parent[b], busy[a], busy[b] = a, 0, 0
+                costs[a] = max(costs[a], costs[b], -score[e])
+                merges.a[done], merges.b[done] = a, b
+                merges.margin[done], merges.height[done] = verdict.margin[e], costs[a]
+                done += 1
+                for column in range(PEAK):
+                    table[a, column] += table[b, column]
+                table[a, PEAK] = max(table[a, PEAK], table[b, PEAK], peak_of(table, a))
+                table[a, ROUGHNESS] = max(table[a, ROUGHNESS], table[b, ROUGHNESS], verdict.evidence[e])
+    for e in range(len(score)):
+        best[pairs.one[e]] = best[pairs.other[e]] = busy[pairs.one[e]] = busy[pairs.other[e]] = -1
+    return done
+
+
+@jit
+def _contract(pairs: Pairs, parent: Array, merges: Merges, before: int, done: int, scratch: Array) -> Pairs:
+    """The pairs after the merges from `before` to `done`, whose links are filled in. O(pairs)."""
+    head, place, absorbed = scratch[0], scratch[1], scratch[2]
+    size, columns = pairs.sums.shape
+    for t in range(before, done):
+        absorbed[merges.b[t]] = t
+    low, high, following = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
+    for e in range(size):
+        i, j = find_root(parent, pairs.one[e]), find_root(parent, pairs.other[e])
+        low[e], high[e] = min(i, j), max(i, j)
+        if i == j:
+            merges.link[max(absorbed[pairs.one[e]], absorbed[pairs.other[e]])] += pairs.sums[e, 0]
+        else:
+            following[e], head[low[e]] = head[low[e]], e
+    one, other, sums, end = np.empty_like(low), np.empty_like(low), np.zeros((size, columns)), 0
+    for group in low:
+        e, head[group], start = head[group], -1, end
+        while e >= 0:
+            if place[high[e]] < start:
+                one[end], other[end], place[high[e]] = group, high[e], end
+                end += 1
+            for column in range(columns):
+                sums[place[high[e]], column] += pairs.sums[e, column]
+            e = following[e]
+    for e in range(end):
+        place[other[e]] = -1
+    return Pairs(one[:end], other[:end], sums[:end])

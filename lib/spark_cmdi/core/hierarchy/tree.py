@@ -1,52 +1,99 @@
-"""The stored hierarchy."""
+"""The hierarchy as it is stored: plain arrays, with an entry for each leaf or for each merge.
+
+Per leaf: `rows`; `component`, the first leaf of its connected component; `island`, the rows of that component once far
+outliers are cut off; `crumb`, whether its island is noise by default; and `bits`, the code length after that many
+merges. Per merge, in order: `a` absorbs `b` at `height`, and `margin` says how sure it is that they differ.
+Merges up to height 1 make the clusters of `auto`.
+"""
+
+import math
 
 import numpy as np
 
-from spark_cmdi.core.hierarchy.forest import children, groups, totals
+from spark_cmdi.core.arrays import owners
+from spark_cmdi.core.forest import groups, sides
+from spark_cmdi.core.hierarchy import communities, valleys
 from spark_cmdi.core.hierarchy.leaves import Space, Stats
-from spark_cmdi.core.hierarchy.merging import merges
+from spark_cmdi.core.hierarchy.lengths import level_bits
+from spark_cmdi.core.hierarchy.merging import ROUGHNESS, ROWS, SITES, VOLUME, Merges, Pairs, agglomerate
 from spark_cmdi.core.jit import Array
+from spark_cmdi.core.partition.graph import Graph
 
 Tree = dict[str, Array]
 
+ENOUGH_ROWS = 100  # An island of this many rows is never noise by default.
+CRUMBS = 0.03  # Nor is more than this share of all rows, apart from single ones.
 
-def build_tree(
-    indptr: Array,
-    indices: Array,
-    weights: Array,
-    borders: Array | None,
-    stats: Stats,
-    space: Space,
-    max_size: int | None,
-) -> Tree:
-    """The hierarchy over the leaves of a symmetric CSR graph, as arrays with an entry per leaf or per merge.
 
-    `borders` (None for an edge list) goes with `weights`: over the edges between two leaves' sites, the sum of
-    weight * (density[i] + density[j]) / 2, where density is `leaves.density`.
-    `stats` holds what `describe` gives, and `vertices`, `volume`, `inner`, `outlier`; for an edge list also
-    `squares`, the sum of the squared weights of a leaf's CSR entries.
+def build_tree(graph: Graph, borders: Array | None, stats: Stats, space: Space, max_size: int | None) -> Tree:
+    """The hierarchy over a graph of leaves.
+
+    `borders` (None for an edge list) goes with the weights: over the edges between two leaves' sites, the sum of the
+    weight times the mean density of the ends. `stats` holds what `describe` gives, `vertices` and `outlier`; for an
+    edge list also `squares`, the sum of the squared weights at each leaf's vertices.
     """
-    count = len(indptr) - 1
-    src, dst = np.repeat(np.arange(count), np.diff(indptr)), indices.astype(np.int64)
-    component = groups(src, dst, count)
-    keep = (src < dst) & (stats["outlier"][src] == stats["outlier"][dst])
-    a, b, conductance = merges(src[keep], dst[keep], weights[keep], stats["volume"], stats["rows"], max_size or np.inf)
+    count, far = len(graph.rows), stats["outlier"]
+    src, dst = owners(graph.indptr), graph.indices
+    once = np.flatnonzero(src < dst)
+    island = component = groups(src[once], dst[once], count)
+    if far.any():
+        once = once[far[src[once]] == far[dst[once]]]
+        island = groups(src[once], dst[once], count)
+    sizes = np.bincount(island, graph.rows, count)
+    crumb = (sizes < _fewest_rows(sizes))[island]
+
+    pairs = Pairs(src[once], dst[once], graph.weights[once].astype(np.float64)[:, None])
+    table = np.zeros((count, ROUGHNESS + 1))
+    table[:, ROWS], table[:, SITES], table[:, VOLUME] = graph.rows, stats["vertices"], graph.volume
+    if borders is None:
+        judge = communities.judge_of(graph, component, stats)
+    else:
+        pairs, judge = valleys.prepare(table, pairs, borders[once], np.where(crumb, -1, island), stats, space)
+    merges = agglomerate(table, pairs, judge, float(max_size or math.inf))
+    bits = np.full(count, np.inf)
+    bits[: len(merges.a) + 1] = level_bits(merges.a, merges.b, merges.link, ~crumb, graph, stats, space)
+    if borders is not None and not max_size:
+        merges = _completed(merges, table[:, ROWS])
     return {
-        "rows": stats["rows"], "component": component, "a": a, "b": b,
-        "height": np.maximum.accumulate(0.02 / (conductance + 1e-9)), "bits": np.zeros(len(a)),
+        "rows": graph.rows, "component": component, "island": np.where(crumb & far, 0, sizes[island]).astype(np.int64),
+        "crumb": crumb, "bits": bits, "a": merges.a, "b": merges.b, "height": merges.height, "margin": merges.margin,
     }  # fmt: skip
 
 
+def _fewest_rows(sizes: Array) -> float:
+    """The rows that an island needs in order to count. Where small islands are the rule, they are clusters."""
+    sizes = np.sort(sizes[sizes > 0])
+    total = np.cumsum(sizes)
+    return max(min(ENOUGH_ROWS, math.sqrt(total[-1]) / 2, sizes[np.searchsorted(total, CRUMBS * total[-1])] / 2), 2)
+
+
+def _completed(merges: Merges, rows: Array) -> Merges:
+    """With the merges in which the group of most `rows` absorbs all others that are left, smallest first."""
+    roots = np.delete(np.arange(len(rows), dtype=np.int32), merges.b)
+    roots = roots[np.argsort(rows[roots], kind="stable")]
+    top, ones = 2 * merges.height.max(initial=1.0), np.ones(len(roots) - 1)
+    more = Merges(np.full(len(ones), roots[-1]), roots[:-1], 0 * ones, np.inf * ones, top * ones)
+    return Merges(*map(np.concatenate, zip(merges, more, strict=True)))
+
+
 def curve(tree: Tree, points: int = 200) -> tuple[Array, Array]:
-    """The number of clusters, rising, and the code length in bits, at up to `points` levels."""
-    clusters = len(tree["rows"]) - 1 - np.arange(len(tree["a"]))
-    return clusters[::-1][:points], tree["bits"][::-1][:points]
+    """The number of clusters, rising, and the code length in bits, at the shortest level and about `points` others."""
+    counted = ~tree["crumb"]
+    levels = np.flatnonzero(np.concatenate([[counted.any()], counted[tree["b"]]]))
+    levels = levels[np.isfinite(tree["bits"][levels])][::-1]
+    clusters, bits = np.count_nonzero(counted) - np.arange(len(levels))[::-1], tree["bits"][levels]
+    if len(levels) > points:
+        shown = np.unique(np.append(np.geomspace(1, len(levels), points).round().astype(int) - 1, bits.argmin()))
+        clusters, bits = clusters[shown], bits[shown]
+    return clusters, bits
 
 
 def linkage(tree: Tree) -> Array:
-    """SciPy's linkage matrix over the leaves."""
+    """SciPy's linkage matrix over the leaves. What never merges is joined at the top."""
     count = len(tree["rows"])
-    roots = np.unique(groups(tree["a"], tree["b"], count))
-    left, right = children(np.r_[tree["a"], roots[:-1]], np.r_[tree["b"], roots[1:]], count)
-    height = np.r_[tree["height"], np.full(len(roots) - 1, 2 * tree["height"].max(initial=1))]
-    return np.column_stack([left, right, height, totals(left, right, np.ones(count))[count:]])
+    merges = _completed(Merges(tree["a"], tree["b"], tree["margin"], tree["margin"], tree["height"]), tree["rows"])
+    node, matrix = list(range(count)), np.empty((count - 1, 4))
+    for t, (a, b) in enumerate(zip(merges.a.tolist(), merges.b.tolist(), strict=True)):
+        matrix[t, :2], node[a] = sorted((node[a], node[b])), count + t
+    matrix[:, 2], matrix[:, 3] = merges.height, np.add(*sides(merges.a, merges.b, np.ones(count)))
+    return matrix

@@ -20,7 +20,7 @@ class Goal(NamedTuple):
 
 
 @inline
-def _ln(x: float) -> float:
+def quick_ln(x: float) -> float:
     """ln x to 1e-11, in plain arithmetic: quicker than libm's, and the same on every machine."""
     bits = np.float64(x).view(np.int64)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
@@ -35,7 +35,7 @@ def _ln(x: float) -> float:
 @inline
 def worth(inner: float, volume: float, goal: Goal) -> float:
     """A cell's term of DI, times V ln 2."""
-    return -inner * _ln(max(volume, 1e-200) * (1 / goal.volume))
+    return -inner * quick_ln(max(volume, 1e-200) * (1 / goal.volume))
 
 
 @jit

@@ -1,0 +1,113 @@
+"""The normal-inverse-Wishart code of numeric columns given the clusters, with full or diagonal covariances."""
+
+import math
+
+import numpy as np
+
+from spark_cmdi.core.jit import Array, inline, jit
+from spark_cmdi.core.partition.objective import quick_ln
+
+SCALES = 16  # The prior's scale is the best of 1, 1/2, 1/4 ..., and the same for all clusters.
+
+
+def gaussian_bits(a: Array, b: Array, leaves: dict[str, Array], whole: dict[str, Array], geo: bool) -> Array:
+    """Bits at each level, from the statistics of the leaves and of their union, up to a constant for the precision.
+
+    Where the leaves have full covariances, one bit says whether the full or the diagonal code follows.
+    """
+    rows, d = leaves["rows"].astype(np.float64), leaves["mean"].shape[1]
+    mean, scatter, step = leaves["mean"] - whole["mean"], leaves["scatter"], whole["step"][0]
+    variance, full = whole["scatter"][0] / rows.sum(), scatter.shape[1] > d
+    if full:
+        scatter, variance = scatter.reshape(-1, d, d), variance.reshape(d, d)
+        if geo:
+            # A map has two dimensions; the curve of the Earth would pass for a third.
+            spreads, axes = np.linalg.eigh(variance)
+            turn = np.kron(axes[:, 1:], axes[:, 1:])
+            mean, scatter = np.einsum("ni,ij->nj", mean, axes[:, 1:]), np.einsum("ni,ij->nj", leaves["scatter"], turn)
+            scatter, variance, step = scatter.reshape(-1, 2, 2), np.diag(spreads[1:]), np.zeros(2)
+        variance = variance.diagonal()
+    kept = np.flatnonzero(variance > (1e-12 * variance.max() if geo else 0))
+    if not len(kept):
+        return np.zeros(len(a) + 1)
+    spread = np.sqrt(variance[kept])
+    mean, blur = mean[:, kept] / spread, np.square(np.nan_to_num(step[kept], posinf=0) / spread) / 12
+    diagonals = (scatter[:, kept, kept] if full else scatter[:, kept]) / spread**2
+    nats = _levels(a, b, rows.copy(), mean.copy(), np.ascontiguousarray(diagonals[:, :, None]), blur)
+    if full:
+        matrices = np.ascontiguousarray(scatter[:, kept[:, None], kept] / np.outer(spread, spread))
+        nats = np.minimum(nats, _levels(a, b, rows, mean.copy(), matrices, blur)) + math.log(2)
+    return (nats + rows.sum() * len(kept) / 2 * math.log(math.pi)) / math.log(2) + math.log2(SCALES)
+
+
+@inline
+def eliminate(matrices: Array) -> None:
+    """Leave the pivots of symmetric matrices on their diagonals. Reads the lower triangles of (d, d, matrices)."""
+    for k in range(len(matrices)):
+        for i in range(k + 1, len(matrices)):
+            for j in range(k + 1, i + 1):
+                for lane in range(matrices.shape[2]):
+                    matrices[i, j, lane] -= matrices[i, k, lane] * matrices[j, k, lane] / matrices[k, k, lane]
+
+
+@inline
+def _nats(rows: float, mean: Array, scatter: Array, blur: Array, psi: Array, work: Array, nats: Array) -> None:
+    """One cluster's `nats` at each scale. Its columns form independent blocks as wide as `scatter` (d, width)."""
+    d, width = scatter.shape
+    freedom, scale, pull, product = width + 2, work[0], work[1], work[2]
+    gammas = 0.0
+    for j in range(width):
+        gammas += math.lgamma((freedom - j) / 2) - math.lgamma((freedom + rows - j) / 2)
+    for s in range(SCALES):
+        pull[s], product[s] = scale[s] * rows / (scale[s] + rows), 1.0
+        nats[s] = d // width * gammas + d / 2 * (quick_ln(scale[s] + rows) + (freedom + 1) * s * math.log(2))
+    for first in range(0, d, width):
+        for i in range(width):
+            for j in range(i + 1):
+                fixed, outer = (
+                    scatter[first + i, j] + (i == j) * rows * blur[first + i],
+                    mean[first + i] * mean[first + j],
+                )
+                for s in range(SCALES):
+                    psi[i, j, s] = fixed + (i == j) * scale[s] + outer * pull[s]
+        eliminate(psi)
+        for i in range(width):
+            for s in range(SCALES):
+                product[s] *= max(psi[i, i, s], scale[s])
+        # Eight pivots cannot overflow, and share a logarithm.
+        if (first + width) % 8 == 0 or first + width == d:
+            for s in range(SCALES):
+                nats[s] += (freedom + rows) / 2 * quick_ln(product[s])
+                product[s] = 1.0
+
+
+@jit
+def _levels(a: Array, b: Array, rows: Array, mean: Array, scatter: Array, blur: Array) -> Array:
+    """Nats at each level, at its best scale. Changes the statistics."""
+    count, d, width = scatter.shape
+    own, total, best = np.empty((count, SCALES)), np.zeros(SCALES), np.empty(len(a) + 1)
+    psi, work = np.empty((width, width, SCALES)), np.empty((3, SCALES))
+    for s in range(SCALES):
+        work[0, s] = 0.5**s
+    for t in range(-count, len(a)):
+        node = t + count if t < 0 else a[t]
+        if t >= 0:
+            gone = b[t]
+            share = rows[gone] / (rows[node] + rows[gone])
+            for i in range(d):
+                for j in range(width):
+                    k = i if width == 1 else j
+                    outer = (mean[gone, i] - mean[node, i]) * (mean[gone, k] - mean[node, k])
+                    scatter[node, i, j] += scatter[gone, i, j] + rows[node] * share * outer
+            for i in range(d):
+                mean[node, i] += share * (mean[gone, i] - mean[node, i])
+            rows[node] += rows[gone]
+            for s in range(SCALES):
+                total[s] -= own[node, s] + own[gone, s]
+        _nats(rows[node], mean[node], scatter[node], blur, psi, work, own[node])
+        least = np.inf
+        for s in range(SCALES):
+            total[s] += own[node, s]
+            least = min(least, total[s])
+        best[max(t + 1, 0)] = least
+    return best

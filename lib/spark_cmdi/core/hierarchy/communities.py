@@ -1,0 +1,121 @@
+"""The judge of edge lists: communities are found at every resolution, and a code length chooses among them."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from spark_cmdi import nml
+from spark_cmdi.core.arrays import renumber
+from spark_cmdi.core.codes.planted import saving
+from spark_cmdi.core.hierarchy.leaves import Stats
+from spark_cmdi.core.hierarchy.merging import VOLUME, Judge, Pairs, Verdict, merge_score
+from spark_cmdi.core.jit import Array, jit
+from spark_cmdi.core.partition.graph import Graph, contract, row_sums, select
+
+COARSEST = 0.3  # The last resolution tried.
+SWEEPS = 8
+SURETY = 1.1  # Groups of whole cells must save this many times what they cost.
+
+
+def judge_of(graph: Graph, component: Array, stats: Stats) -> Judge:
+    linked = np.flatnonzero(np.diff(graph.indptr)).astype(np.int32)
+    community, resolution = np.full(len(component), -1, np.int32), 0.0
+    if len(linked):
+        community[linked] = np.arange(len(linked))
+        whole = np.unique(component[linked], return_inverse=True)[1].astype(np.int32)
+        part = select(graph, linked, community) if len(linked) < len(component) else graph
+        community[linked], resolution = _shortest(
+            part, whole, stats["vertices"][linked], stats["squares"][linked].sum()
+        )
+    return partial(_judge, community, resolution)
+
+
+def _judge(community: Array, resolution: float, table: Array, pairs: Pairs) -> Verdict:
+    weight, volume, other = pairs.sums[:, 0], table[pairs.one, VOLUME], table[pairs.other, VOLUME]
+    doubt = 2 * np.abs(np.log(resolution * volume * other / weight)) + 1e-9
+    margin = np.where(community[pairs.one] == community[pairs.other], -doubt, doubt)
+    return Verdict(np.log(merge_score(weight, volume, other)), margin, margin)
+
+
+def _shortest(graph: Graph, whole: Array, vertices: Array, squares: float) -> tuple[Array, float]:
+    """The communities that save the most bits over the components `whole`, and their resolution per unit of volume.
+
+    Cells take the heaviest edges for themselves, which can hide communities from the code for vertices. So if that
+    finds none, the code is asked again about the edges between cells alone, and charges only for the cells' labels.
+    """
+    unit, cut = squares / graph.volume.sum(), row_sums(graph.indptr, graph.weights)
+    between = min(unit, float(np.square(graph.weights, dtype=float).sum() / cut.sum()))
+
+    def gains(labels: Array, coarse: Graph) -> Array:
+        outer = coarse.inner - np.bincount(labels, graph.inner)
+        of_cells = saving(outer / between, np.bincount(labels, cut) / between, np.bincount(labels, cut**2) / between**2)
+        return np.array([
+            saving(coarse.inner / unit, coarse.volume / unit) - nml.code_length_of_sizes(np.bincount(labels, vertices)),
+            of_cells - SURETY * nml.code_length_of_sizes(np.bincount(labels)) - 3 * (len(outer) > whole.max() + 1),
+        ])  # fmt: skip
+
+    best, most = [(whole, COARSEST / 4)] * 2, gains(whole, _contracted(graph, whole))
+    for labels, coarse, resolution in _ladder(graph):
+        for code, gain in enumerate(gains(labels, coarse)):
+            if gain > most[code] + 1e-6 and (code == 0 or 2 * len(coarse.volume) <= len(labels)):
+                best[code], most[code] = (labels, resolution), gain
+    labels, resolution = best[best[0][0] is whole]
+    return labels, resolution / graph.volume.sum()
+
+
+def _contracted(graph: Graph, labels: Array) -> Graph:
+    count = int(labels.max()) + 1
+    return contract(graph, labels, count, count)
+
+
+def _ladder(graph: Graph) -> Iterator[tuple[Array, Graph, float]]:
+    """Communities, their graph and their resolution, from the leaves themselves to ever fewer."""
+    step = 2 ** (0.5 if len(graph.indices) < 2e6 else 1 if len(graph.indices) < 2e7 else 2)
+    labels, resolution = np.arange(len(graph.volume), dtype=np.int32), float(len(graph.volume))
+    yield labels, graph, resolution
+    while resolution >= COARSEST:
+        labels = _louvain(graph, labels.copy(), resolution / graph.volume.sum())
+        yield labels, _contracted(graph, labels), resolution
+        resolution /= step
+
+
+def _louvain(graph: Graph, labels: Array, price: float) -> Array:
+    """Dense labels of greater modularity: move the vertices, then their communities, then the vertices again."""
+    _move(graph, labels, price)
+    count = renumber(labels)
+    if count < len(labels):
+        upper = _louvain(_contracted(graph, labels), np.arange(count, dtype=np.int32), price)
+        if upper.max() + 1 < count:
+            labels = upper[labels]
+            _move(graph, labels, price)
+            renumber(labels)
+    return labels
+
+
+@jit
+def _move(graph: Graph, labels: Array, price: float) -> None:
+    """Move each vertex to where its links most exceed `price` times the product of the volumes."""
+    n = len(labels)
+    volume, link, touched, stale = np.zeros(n), np.zeros(n), np.empty(n + 1, np.int32), np.ones(n, np.bool_)
+    for u in range(n):
+        volume[labels[u]] += graph.volume[u]
+    for _ in range(SWEEPS):
+        for u in range(n):
+            if not stale[u]:
+                continue
+            seen, own, stale[u] = 0, labels[u], False
+            for e in range(graph.indptr[u], graph.indptr[u + 1]):
+                touched[seen] = labels[graph.indices[e]]
+                seen += link[touched[seen]] == 0
+                link[labels[graph.indices[e]]] += graph.weights[e]
+            volume[own] -= graph.volume[u]
+            most = link[own] - (price * volume[own] - 1e-9) * graph.volume[u]
+            for other in touched[:seen]:
+                gain, link[other] = link[other] - price * volume[other] * graph.volume[u], 0.0
+                if gain > most:
+                    labels[u], most = other, gain
+            volume[labels[u]] += graph.volume[u]
+            if labels[u] != own:
+                for e in range(graph.indptr[u], graph.indptr[u + 1]):
+                    stale[graph.indices[e]] = True

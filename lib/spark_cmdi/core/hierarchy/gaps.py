@@ -1,0 +1,96 @@
+"""How far apart leaves lie, and the bridges that join separate components by distance."""
+
+import math
+
+import numpy as np
+
+from spark_cmdi.core.arrays import find_root
+from spark_cmdi.core.codes.gaussian import eliminate
+from spark_cmdi.core.hierarchy.leaves import MOST_FULL, Space, Stats
+from spark_cmdi.core.jit import Array, jit
+
+SAMPLE = 2048  # About this many leaves stand for the islands in the search for bridges,
+MOST_EACH = 64  # and at most this many for one of them.
+MOST_SEARCHED = 16  # More dimensions are projected down to this many.
+TOUCHING = 6.0  # The squared Mahalanobis distance between the halves of an even strip.
+
+
+def _centres(stats: Stats, leaves: Array) -> Array:
+    return stats["mean"][leaves] if "mean" in stats else stats["tally"][leaves] / stats["rows"][leaves, None]
+
+
+def bridges(island: Array, stats: Stats) -> tuple[Array, Array]:
+    """Pairs of leaves that span the islands, by Borůvka's rounds on a sample of each one's leaves.
+
+    `island` names each leaf's island after one of its leaves, or is -1 for a leaf that needs no bridge.
+    """
+    leaves = np.flatnonzero(island >= 0).astype(np.int32)
+    parent, found = np.arange(len(island), dtype=np.int32), [np.empty((2, 0), np.int32)]
+    parent[leaves] = island[leaves]
+    count = np.count_nonzero(parent[leaves] == leaves)
+    while count > 1:
+        # SciPy is slow to import, and most graphs have one island.
+        from scipy.spatial import cKDTree
+
+        each, ordered = min(max(SAMPLE // count, 1), MOST_EACH), leaves[np.argsort(parent[leaves], kind="stable")]
+        _, starts, sizes = np.unique(parent[ordered], return_index=True, return_counts=True)
+        sample = ordered[np.unique(starts[:, None] + sizes[:, None] * np.arange(each) // each)]
+        x = _centres(stats, sample)
+        if x.shape[1] > MOST_SEARCHED:
+            x = np.einsum("ij,jk", x, np.random.RandomState(0).normal(size=(x.shape[1], MOST_SEARCHED)))
+        distance, near = cKDTree(x).query(x, min(each, sizes.max()) + 1)
+        first = np.arange(len(x)), (parent[sample[near]] != parent[sample, None]).argmax(axis=1)
+        order = np.argsort(distance[first], kind="stable")
+        order = order[np.sort(np.unique(parent[sample[order]], return_index=True)[1])]
+        ends = np.stack([sample[order], sample[near[first][order]]])
+        found.append(ends[:, _join(parent, ends[0], ends[1])])
+        count -= found[-1].shape[1]
+    one, other = np.concatenate(found, axis=1)
+    return one, other
+
+
+@jit
+def _join(parent: Array, one: Array, other: Array) -> Array:
+    """Which pairs join two trees, when taken in order. Leaves every item pointing at its root."""
+    joined = np.empty(len(one), np.bool_)
+    for e in range(len(one)):
+        i, j = find_root(parent, one[e]), find_root(parent, other[e])
+        parent[j], joined[e] = i, i != j
+    for item in range(len(parent)):
+        parent[item] = find_root(parent, item)
+    return joined
+
+
+def separations(one: Array, other: Array, edges: int, stats: Stats, space: Space) -> Array:
+    """The logarithm of the squared distance between leaves, in their own spread: about zero where they touch.
+
+    The pairs after the first `edges` are bridges. Without full covariances, the others are taken to touch.
+    """
+    if space.dimensions <= MOST_FULL and not space.categorical:
+        return _mahalanobis(one, other, stats["mean"], stats["scatter"], stats["rows"])
+    one, other, spread = one[edges:], other[edges:], 1.0
+    squares = np.square(_centres(stats, one) - _centres(stats, other)).sum(axis=1)
+    if not space.categorical:
+        spread = sum(stats["scatter"][end].mean(axis=1) / stats["rows"][end] for end in (one, other))
+    return np.concatenate([np.zeros(edges), np.log1p(squares / (spread + 1e-12 * squares + 1e-300) / TOUCHING)])
+
+
+@jit
+def _mahalanobis(one: Array, other: Array, mean: Array, scatter: Array, rows: Array) -> Array:
+    d = mean.shape[1]
+    result, matrix = np.empty(len(one)), np.zeros((d + 1, d + 1, 1))
+    for e in range(len(one)):
+        a, b, trace, squares = one[e], other[e], 0.0, 0.0
+        for i in range(d):
+            for j in range(i + 1):
+                matrix[i, j, 0] = scatter[a, i * d + j] / rows[a] + scatter[b, i * d + j] / rows[b]
+            matrix[d, i, 0] = mean[a, i] - mean[b, i]
+            trace += matrix[i, i, 0]
+            squares += matrix[d, i, 0] ** 2
+        for i in range(d):
+            matrix[i, i, 0] += 0.01 * trace / d + 1e-12 * squares + 1e-300
+        # Bordered by the offset u, the matrix C has the last pivot -u' C^-1 u.
+        matrix[d, d, 0] = 0.0
+        eliminate(matrix)
+        result[e] = math.log(1e-9 - matrix[d, d, 0] / TOUCHING)
+    return result

@@ -1,0 +1,39 @@
+"""The two-part code length of every level: the cluster vector, and the data given the clusters.
+
+In merge t, the cluster named after leaf `a[t]` absorbs that of `b[t]`. Level t is what t merges leave.
+"""
+
+import numpy as np
+
+from spark_cmdi import nml
+from spark_cmdi.core.codes.categorical import categorical_bits
+from spark_cmdi.core.codes.gaussian import gaussian_bits
+from spark_cmdi.core.codes.planted import planted_bits
+from spark_cmdi.core.forest import sides, sums_by_level
+from spark_cmdi.core.hierarchy.leaves import VALUES, Space, Stats, combine
+from spark_cmdi.core.jit import Array
+from spark_cmdi.core.partition.graph import Graph
+
+
+def level_bits(a: Array, b: Array, link: Array, counted: Array, graph: Graph, stats: Stats, space: Space) -> Array:
+    """Bits at each level, for the `counted` leaves alone. These never merge with the others."""
+    kept, number = counted[a], (np.cumsum(counted) - 1).astype(np.int32)
+    if not counted.any():
+        return np.zeros(len(a) + 1)
+    a, b, link = number[a[kept]], number[b[kept]], link[kept]
+    stats = stats if counted.all() else {name: values[counted] for name, values in stats.items()}
+    rows = stats["rows"].astype(np.float64)
+    if space.categorical:
+        data = categorical_bits(a, b, stats["tally"].reshape(len(rows), -1, VALUES))
+    elif space.dimensions:
+        whole = combine(stats, np.zeros(len(rows), np.int32), 1, space)
+        data = gaussian_bits(a, b, stats, whole, space.geo)
+    else:
+        # The weight that counts as one edge: 1 for an unweighted graph, and more if a few edges carry most of it.
+        volume = graph.volume[counted]
+        unit = stats["squares"].sum() / (volume.sum() or 1) or 1.0
+        data = planted_bits(a, b, link / unit, graph.inner[counted] / (2 * unit), volume / unit)
+    n = int(stats["rows"].sum())
+    labels = n * np.log2(n) - sums_by_level(lambda size: size * np.log2(size), rows, *sides(a, b, rows))
+    labels += nml.log2_normalizers(n, len(rows))[::-1][: len(a) + 1]
+    return (labels + data)[np.concatenate([[0], np.cumsum(kept)])]
