@@ -9,6 +9,7 @@ import numpy as np
 from spark_cmdi.core.graph.layout import Layout
 from spark_cmdi.core.graph.metrics import Metric, metric_for
 from spark_cmdi.core.graph.scaling import Scaling
+from spark_cmdi.core.graph.weights import REACH_AT
 from spark_cmdi.core.hierarchy.leaves import Space
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.objective import UNBOUNDED, Goal
@@ -39,8 +40,8 @@ class Job:
 
     @property
     def space(self) -> Space:
-        metric = self.neighbours.metric
-        return Space(self.dimensions, self.geo, metric == "hamming", metric in ("cosine", "pearson"))
+        metric, nearest = self.neighbours.metric, self.neighbours.nearest or REACH_AT
+        return Space(self.dimensions, self.geo, metric == "hamming", metric in ("cosine", "pearson"), nearest)
 
     @property
     def scaled(self) -> bool:

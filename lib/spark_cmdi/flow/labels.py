@@ -26,7 +26,7 @@ class Past:
     """What a previous run says of today's vertices."""
 
     votes: Channel  # Per group: `rows` of each `leaf` of a `home` fall in the previous `cluster`.
-    clusters: Channel  # Per group: all of its previous `cluster` numbers.
+    clusters: Channel  # Per group: all of its previous `cluster` numbers, with their `rows` then.
     gone: Channel  # The same, per previous group that has no rows today.
     next_number: int
 
@@ -67,8 +67,8 @@ def _choose(
         clusters = choose(under("tree", stored), level, model.job.cells.max_size, previous)
     count = fresh = int(clusters.max()) + 1
     if previous and first is not None:
-        known = np.unique(joined(olds, "cluster", np.int64))
-        numbers, changes = carry_numbers(clusters[previous[0]], *previous[1:], known, count, first)
+        before = joined(olds, "cluster", np.int64), joined(olds, "rows", np.float64)
+        numbers, changes = carry_numbers(clusters[previous[0]], *previous[1:], before, count, first)
         clusters, fresh = np.append(numbers, -1)[clusters], int((numbers >= first).sum())
         yield "changes", group, changes
     for home, start, stop in zip(stored["homes"].tolist(), stored["starts"], stored["starts"][1:], strict=False):

@@ -151,7 +151,7 @@ def _weigh(
     names = np.concatenate([(home << 32) + np.arange(len(x)), known[ghosts]])
     reach = np.concatenate([own["reach"], joined(scales, "reach", float)[ghosts]])
     rows = np.concatenate([rows, joined(scales, "rows", np.int64)[ghosts]])
-    around = surroundings(graph, rows, own["width"], reach, range(WIDTH_AT, job.neighbours.nearest or REACH_AT), job.space)
+    around = surroundings(graph, rows, own["width"], reach, job.space)
     homes = (known[ghosts] >> 32).astype(np.int32)
     mail = block_mail(home, graph, names, homes, reach=own["reach"], **around)
     yield from mail

@@ -43,10 +43,11 @@ def _vote(home: int, leaves: list[Parcel], sites: list[Parcel], heard: list[Parc
     )
 
 
-def _old_clusters(home: int, numbers: list[Parcel], atlas: Atlas, today: Array) -> Iterator[Mail]:
-    clusters, group = np.unique(joined(numbers, "cluster")), int(today[atlas.group_of(home)])
+def _old_clusters(home: int, numbers: list[Parcel], leaves: list[Parcel], atlas: Atlas, today: Array) -> Iterator[Mail]:
+    (clusters, own), group = unique(numbers[0]["cluster"]), int(today[atlas.group_of(home)])
     if group >= 0:
-        yield "clusters", group, {"cluster": clusters[clusters >= 0]}
+        rows = np.bincount(own[: len(leaves[0]["rows"])], leaves[0]["rows"], len(clusters))
+        yield "clusters", group, {"cluster": clusters[clusters >= 0], "rows": rows[clusters >= 0]}
     else:
         yield "gone", atlas.group_of(home), {"cluster": clusters[clusters >= 0]}
 
@@ -66,5 +67,5 @@ def consult(engine: Engine, today: Model, before: Model, numbers: Channel, next_
     vote = partial(_vote, atlas=today.atlas)
     votes = engine.exchange("previous", vote, leaves=today.leaves, sites=today.sites, heard=heard)["votes"]
     olds = partial(_old_clusters, atlas=before.atlas, today=today.atlas.find(before.atlas.groups))
-    known = engine.exchange("previous", olds, numbers=numbers)
+    known = engine.exchange("previous", olds, numbers=numbers, leaves=before.leaves)
     return Past(votes, known["clusters"], known["gone"], next_number)

@@ -21,7 +21,7 @@ def _nats(counts: Array, columns: int, alphabets: Array) -> float:
     for count in counts:
         if count > 0:
             nats += count * math.log(rows / count)
-    # The normaliser R(rows, 2) is a sum whose terms vanish after about 9 sqrt(rows); R(K + 2) = R(K + 1) + rows R(K) / K.
+    # The normaliser R(2) is a sum whose terms vanish after about 9 sqrt(rows); R(K + 2) = R(K + 1) + rows R(K) / K.
     ratio, term, j = 0.0, 1.0, 0
     while term > 1e-17:
         ratio += term

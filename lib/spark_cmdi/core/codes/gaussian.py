@@ -64,10 +64,8 @@ def _nats(rows: float, mean: Array, scatter: Array, blur: Array, psi: Array, wor
     for first in range(0, d, width):
         for i in range(width):
             for j in range(i + 1):
-                fixed, outer = (
-                    scatter[first + i, j] + (i == j) * rows * blur[first + i],
-                    mean[first + i] * mean[first + j],
-                )
+                fixed = scatter[first + i, j] + (i == j) * rows * blur[first + i]
+                outer = mean[first + i] * mean[first + j]
                 for s in range(SCALES):
                     psi[i, j, s] = fixed + (i == j) * scale[s] + outer * pull[s]
         eliminate(psi)

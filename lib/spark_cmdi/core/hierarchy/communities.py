@@ -9,7 +9,8 @@ from spark_cmdi import nml
 from spark_cmdi.core.arrays import renumber
 from spark_cmdi.core.codes.planted import saving
 from spark_cmdi.core.hierarchy.leaves import Stats
-from spark_cmdi.core.hierarchy.merging import VOLUME, Judge, Pairs, Verdict, merge_score
+from spark_cmdi.core.hierarchy.merging import Merges, Pairs, Verdict, agglomerate, merge_score
+from spark_cmdi.core.hierarchy.table import VOLUME, table_of
 from spark_cmdi.core.jit import Array, jit
 from spark_cmdi.core.partition.graph import Graph, contract, row_sums, select
 
@@ -18,17 +19,18 @@ SWEEPS = 8
 SURETY = 1.1  # Groups of whole cells must save this many times what they cost.
 
 
-def judge_of(graph: Graph, component: Array, stats: Stats) -> Judge:
+def merge_communities(pairs: Pairs, graph: Graph, component: Array, stats: Stats, max_rows: float) -> Merges:
+    """The merges of leaves, first within communities and then between them."""
     linked = np.flatnonzero(np.diff(graph.indptr)).astype(np.int32)
     community, resolution = np.full(len(component), -1, np.int32), 0.0
     if len(linked):
         community[linked] = np.arange(len(linked))
         whole = np.unique(component[linked], return_inverse=True)[1].astype(np.int32)
         part = select(graph, linked, community) if len(linked) < len(component) else graph
-        community[linked], resolution = _shortest(
-            part, whole, stats["vertices"][linked], stats["squares"][linked].sum()
-        )
-    return partial(_judge, community, resolution)
+        vertices, squares = stats["vertices"][linked], stats["squares"][linked].sum()
+        community[linked], resolution = _shortest(part, whole, vertices, squares)
+    table = table_of(graph.rows, stats["vertices"], graph.volume)
+    return agglomerate(table, pairs, partial(_judge, community, resolution), max_rows)
 
 
 def _judge(community: Array, resolution: float, table: Array, pairs: Pairs) -> Verdict:

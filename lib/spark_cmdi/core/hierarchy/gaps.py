@@ -27,7 +27,12 @@ def bridges(island: Array, stats: Stats) -> tuple[Array, Array]:
     leaves = np.flatnonzero(island >= 0).astype(np.int32)
     parent, found = np.arange(len(island), dtype=np.int32), [np.empty((2, 0), np.int32)]
     parent[leaves] = island[leaves]
-    count = np.count_nonzero(parent[leaves] == leaves)
+    count = int(np.count_nonzero(parent[leaves] == leaves))
+    if "mean" in stats and stats["mean"].shape[1] == 1:
+        # On a line, the very leaves that face each other are known.
+        leaves = leaves[np.argsort(stats["mean"][leaves, 0], kind="stable")]
+        joined = _join(parent, leaves[:-1], leaves[1:])
+        return leaves[:-1][joined], leaves[1:][joined]
     while count > 1:
         # SciPy is slow to import, and most graphs have one island.
         from scipy.spatial import cKDTree

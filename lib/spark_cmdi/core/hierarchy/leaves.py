@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spark_cmdi.core.graph.weights import REACH_AT, WIDTH_AT
 from spark_cmdi.core.jit import Array, jit
 from spark_cmdi.core.partition.graph import Graph
 
@@ -22,20 +23,20 @@ class Space(NamedTuple):
     geo: bool = False
     categorical: bool = False
     squared: bool = False  # Distances are squares of lengths, as one minus a cosine is.
+    nearest: int = REACH_AT  # The neighbour to which a site's reach is measured.
 
 
-def surroundings(graph: Graph, rows: Array, width: Array, reach: Array, steps: range, space: Space) -> Stats:
+def surroundings(graph: Graph, rows: Array, width: Array, reach: Array, space: Space) -> Stats:
     """What the hierarchy must know of each site of a block. `rows` and `reach` go on over the ghosts.
 
     `density` is the logarithm of the rows per unit of area, up to a constant, and covers the ghosts too. `growth`
-    averages to one over the local dimension: it is how fast distances grow from `width` to `reach`, which are those
-    to neighbours number `steps.start` and `steps.stop`. `far` sites lie far from all that is near them; whether they
-    are noise or a cluster depends on their rows, and is decided in the tree.
+    averages to one over the local dimension: it is how fast distances grow from `width` to `reach`. `far` sites lie
+    far from all that is near them; whether they are noise or a cluster depends on their rows, and is decided later.
     """
     reach = np.maximum(np.sqrt(reach) if space.squared else reach, 1e-150)
     width = np.maximum(np.sqrt(width) if space.squared else width, 1e-150)
     crowd, far = _survey(graph.indptr, graph.indices, graph.weights, rows, reach)
-    growth = np.log(reach[: len(far)] / width) / (sum(1 / step for step in steps) or 1)
+    growth = np.log(reach[: len(far)] / width) / (sum(1 / step for step in range(WIDTH_AT, space.nearest)) or 1)
     density = np.log(crowd) - min(space.dimensions, 2) * np.log(reach)
     return {"density": density, "growth": growth.astype(np.float32), "far": far}
 

@@ -29,7 +29,7 @@ def choose(tree: Tree, level: Level, max_size: int | None, previous: Votes | Non
         return groups(a[merged | too_small], b[merged | too_small], len(rows))
 
     if level.number:
-        fewest = np.count_nonzero(np.bincount(groups(a, b, len(rows)), rows) >= least)
+        fewest = int(np.count_nonzero(np.bincount(groups(a, b, len(rows)), rows) >= least))
         splits = np.flatnonzero(~too_small)
         _check_number(level, max_size, fewest, fewest + len(splits))
         merged = np.zeros(len(a), bool)

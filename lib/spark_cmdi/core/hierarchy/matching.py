@@ -7,46 +7,59 @@ from spark_cmdi.core.jit import Array
 CHANGES = ("persisted", "split", "merged", "appeared", "vanished")
 PERSISTED, SPLIT, MERGED, APPEARED, VANISHED = range(len(CHANGES))
 
+FADED = 1 / 3  # A cluster that loses its number has vanished, not merged, if its rows fell below this share.
+SURPLUS = 2 / 3  # One that gets a fresh number has appeared, not split off, if this share of its rows is new.
+
 
 def carry_numbers(
-    new: Array, old: Array, rows: Array, old_numbers: Array, count: int, next_number: int
+    new: Array, old: Array, rows: Array, before: tuple[Array, Array], count: int, next_number: int
 ) -> tuple[Array, dict[str, Array]]:
     """A number for each of today's `count` clusters, and what changed.
 
     `rows[i]` of today's rows are in today's cluster `new[i]` and were assigned to the previous run's number `old[i]`.
-    Either may be -1, and pairs may repeat. Fresh numbers start at `next_number`; the caller stores
-    max(next_number, numbers.max() + 1) for the next run, so that no retired number comes back.
+    Either may be -1. `before` has the previous numbers and their rows then. Entries may repeat, and add up.
+    Fresh numbers start at `next_number`, which the caller keeps above all that were ever used.
 
-    Two clusters are linked if they share over half the rows of either. The heaviest links pass numbers on. The changes
-    have a line for each link (`split` if the previous cluster has several, `merged` if today's has, else `persisted`),
-    and one for each cluster without a link, with -1 on its other side.
+    Two clusters are linked if they share over half the rows of either, and the links nearest to the previous
+    cluster's size pass the numbers on. The changes have a line for each link (`split` if the previous cluster has
+    several, `merged` if today's has, else `persisted`), and one for each cluster without, with -1 on its other side.
     """
-    span = int(max(old_numbers.max(initial=-1), old.max(initial=-1))) + 2
-    pairs, index = np.unique((new.astype(np.int64) + 1) * span + old + 1, return_inverse=True)
-    new, old, rows = pairs // span - 1, pairs % span - 1, np.bincount(index, rows).astype(np.int64)
-    new_rows, old_rows = np.bincount(new + 1, rows, count + 1)[1:], np.bincount(old + 1, rows, span)[1:]
+    known, index = np.unique(np.concatenate([[-1], before[0], old]), return_inverse=True)
+    span, (was, old) = len(known), np.split(index[1:], [len(before[0])])
+    pairs, pair = np.unique((new.astype(np.int64) + 1) * span + old, return_inverse=True)
+    new, old, rows = pairs // span - 1, pairs % span, np.bincount(pair, rows)
+    new_rows, old_rows = np.bincount(new + 1, rows, count + 1)[1:], np.bincount(old, rows, span)
+    expected = _expected(np.bincount(was, before[1], span), old_rows)
 
-    order = np.argsort(-rows, kind="stable")
-    order = order[(new[order] >= 0) & (old[order] >= 0)]
-    order = order[2 * rows[order] > np.minimum(new_rows[new[order]], old_rows[old[order]])]
-    new, old, rows = new[order], old[order], rows[order]
+    links = np.flatnonzero((new >= 0) & (old > 0))
+    links = links[2 * rows[links] > np.minimum(new_rows[new[links]], old_rows[old[links]])]
+    links = links[np.argsort(-np.minimum(rows, expected[old] ** 2 / rows.clip(1))[links], kind="stable")]
+    new, old, rows = new[links], old[links], rows[links]
+    heir, passed = np.zeros(count, np.int64), np.zeros(span, bool)
+    for cluster, previous in zip(new.tolist(), old.tolist(), strict=True):
+        if not heir[cluster] and not passed[previous]:
+            heir[cluster], passed[previous] = previous, True
+    numbers = np.where(heir > 0, known[heir], next_number + np.cumsum(heir == 0) - 1)
 
-    numbers, taken = np.full(count, -1), set()
-    for cluster, number in zip(new.tolist(), old.tolist(), strict=True):
-        if numbers[cluster] < 0 and number not in taken:
-            numbers[cluster] = number
-            taken.add(number)
-    fresh = numbers < 0
-    numbers[fresh] = next_number + np.arange(fresh.sum())
-
-    kept = numbers[new] == old
+    faded = ~passed[old] & (old_rows < FADED * expected)[old]
+    surplus = (heir[new] == 0) & ((old_rows - expected)[old] >= SURPLUS * rows)
+    new, old, rows = (values[~faded & ~surplus] for values in (new, old, rows))
     split, merged = np.bincount(old)[old] > 1, np.bincount(new)[new] > 1
-    change = np.where(split & (kept | fresh[new] | ~merged), SPLIT, np.where(merged, MERGED, PERSISTED))
-    appeared, vanished = np.setdiff1d(np.arange(count), new), np.setdiff1d(old_numbers, old)
+    change = np.where(split & ((heir[new] == old) | ~merged), SPLIT, np.where(merged, MERGED, PERSISTED))
+    appeared, vanished = np.setdiff1d(np.arange(count), new), np.setdiff1d(np.arange(1, span), old)
     changes = {
         "change": [change, np.full(len(appeared), APPEARED), np.full(len(vanished), VANISHED)],
-        "previous": [old, np.full(len(appeared), -1), vanished],
+        "previous": [known[old], np.full(len(appeared), -1), known[vanished]],
         "cluster": [numbers[new], numbers[appeared], np.full(len(vanished), -1)],
         "rows": [rows, new_rows[appeared], old_rows[vanished]],
     }
     return numbers, {name: np.concatenate(parts).astype(np.int64) for name, parts in changes.items()}
+
+
+def _expected(then: Array, now: Array) -> Array:
+    """The rows that each previous cluster would have today if it had grown as the typical one that is left did."""
+    left = (then > 0) & (now > 0)
+    growth = np.sort(now[left] / then[left])
+    # Of two middle values, the one nearer to no change: with two clusters, one of them may be the news.
+    middle = growth[(len(growth) - 1) // 2 : len(growth) // 2 + 1]
+    return then * min(middle, key=lambda ratio: abs(np.log(ratio)), default=1.0)

@@ -1,17 +1,14 @@
 """Merge rounds on the graph of leaves. A judge scores the pairs; the rounds know neither points nor edge lists."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from spark_cmdi.core.arrays import find_root
-from spark_cmdi.core.jit import Array, inline, jit
+from spark_cmdi.core.hierarchy.table import ROWS, VOLUME, absorb
+from spark_cmdi.core.jit import Array, jit
 
-# The columns of the table of groups. Those up to PEAK add up when groups merge.
-ROWS, SITES, VOLUME, DENSITY, GROWTH, PEAK, ROUGHNESS = range(7)
-CAUTION = 4.5  # A mean density counts as a peak less this, divided by the root of the sample's size.
 SLACK = 0.1  # A group accepts a proposal whose score is this near to its best, or gradients would stall the rounds.
 HUB = 16.0  # It accepts any number of groups this many times smaller than itself.
 
@@ -72,13 +69,6 @@ def agglomerate(table: Array, pairs: Pairs, judge: Judge, max_rows: float) -> Me
     return Merges(*(values[by_height] for values in merges))
 
 
-@inline
-def peak_of(table: Array, group: int) -> float:
-    """The group's mean density, less what chance could add. Repeated rows count for less than distinct ones."""
-    sample = math.sqrt(table[group, SITES] * table[group, ROWS])
-    return table[group, DENSITY] / table[group, SITES] - CAUTION / math.sqrt(sample)
-
-
 @jit
 def _accept(
     table: Array, pairs: Pairs, verdict: Verdict, within: bool, max_rows: float,
@@ -111,10 +101,7 @@ def _accept(
                 merges.a[done], merges.b[done] = a, b
                 merges.margin[done], merges.height[done] = verdict.margin[e], costs[a]
                 done += 1
-                for column in range(PEAK):
-                    table[a, column] += table[b, column]
-                table[a, PEAK] = max(table[a, PEAK], table[b, PEAK], peak_of(table, a))
-                table[a, ROUGHNESS] = max(table[a, ROUGHNESS], table[b, ROUGHNESS], verdict.evidence[e])
+                absorb(table, a, b, verdict.evidence[e])
     for e in range(len(score)):
         best[pairs.one[e]] = best[pairs.other[e]] = busy[pairs.one[e]] = busy[pairs.other[e]] = -1
     return done

@@ -12,16 +12,18 @@ import numpy as np
 
 from spark_cmdi.core.arrays import owners
 from spark_cmdi.core.forest import groups, sides
-from spark_cmdi.core.hierarchy import communities, valleys
+from spark_cmdi.core.hierarchy.communities import merge_communities
 from spark_cmdi.core.hierarchy.leaves import Space, Stats
 from spark_cmdi.core.hierarchy.lengths import level_bits
-from spark_cmdi.core.hierarchy.merging import ROUGHNESS, ROWS, SITES, VOLUME, Merges, Pairs, agglomerate
+from spark_cmdi.core.hierarchy.merging import Merges, Pairs
+from spark_cmdi.core.hierarchy.valleys import merge_points
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.graph import Graph
 
 Tree = dict[str, Array]
 
 ENOUGH_ROWS = 100  # An island of this many rows is never noise by default.
+CLOSE = 0.45  # The mean margin within which the code overrules the merges.
 CRUMBS = 0.03  # Nor is more than this share of all rows, apart from single ones.
 
 
@@ -43,17 +45,15 @@ def build_tree(graph: Graph, borders: Array | None, stats: Stats, space: Space, 
     crumb = (sizes < _fewest_rows(sizes))[island]
 
     pairs = Pairs(src[once], dst[once], graph.weights[once].astype(np.float64)[:, None])
-    table = np.zeros((count, ROUGHNESS + 1))
-    table[:, ROWS], table[:, SITES], table[:, VOLUME] = graph.rows, stats["vertices"], graph.volume
+    max_rows, bits = float(max_size or math.inf), np.full(count, np.inf)
     if borders is None:
-        judge = communities.judge_of(graph, component, stats)
+        merges = merge_communities(pairs, graph, component, stats, max_rows)
     else:
-        pairs, judge = valleys.prepare(table, pairs, borders[once], np.where(crumb, -1, island), stats, space)
-    merges = agglomerate(table, pairs, judge, float(max_size or math.inf))
-    bits = np.full(count, np.inf)
+        merges = merge_points(pairs, borders[once], graph.volume, np.where(crumb, -1, island), stats, space, max_rows)
     bits[: len(merges.a) + 1] = level_bits(merges.a, merges.b, merges.link, ~crumb, graph, stats, space)
-    if borders is not None and not max_size:
-        merges = _completed(merges, table[:, ROWS])
+    if borders is not None:
+        _hear_code(merges, int(bits.argmin()), crumb)
+        merges = merges if max_size else _completed(merges, graph.rows)
     return {
         "rows": graph.rows, "component": component, "island": np.where(crumb & far, 0, sizes[island]).astype(np.int64),
         "crumb": crumb, "bits": bits, "a": merges.a, "b": merges.b, "height": merges.height, "margin": merges.margin,
@@ -67,10 +67,19 @@ def _fewest_rows(sizes: Array) -> float:
     return max(min(ENOUGH_ROWS, math.sqrt(total[-1]) / 2, sizes[np.searchsorted(total, CRUMBS * total[-1])] / 2), 2)
 
 
+def _hear_code(merges: Merges, shortest: int, crumb: Array) -> None:
+    """If the merges past the level of the `shortest` code were close calls on average, lift them above `auto`."""
+    past = np.arange(shortest, np.searchsorted(merges.height, 1, side="right"))
+    margins = merges.margin[past[~crumb[merges.b[past]]]]
+    if len(margins) and margins.mean() > -CLOSE:
+        merges.height[past] = 1.5 + merges.height[past] / 2
+
+
 def _completed(merges: Merges, rows: Array) -> Merges:
     """With the merges in which the group of most `rows` absorbs all others that are left, smallest first."""
     roots = np.delete(np.arange(len(rows), dtype=np.int32), merges.b)
-    roots = roots[np.argsort(rows[roots], kind="stable")]
+    group = groups(merges.a, merges.b, len(rows))
+    roots = roots[np.argsort(np.bincount(group, rows)[group[roots]], kind="stable")]
     top, ones = 2 * merges.height.max(initial=1.0), np.ones(len(roots) - 1)
     more = Merges(np.full(len(ones), roots[-1]), roots[:-1], 0 * ones, np.inf * ones, top * ones)
     return Merges(*map(np.concatenate, zip(merges, more, strict=True)))

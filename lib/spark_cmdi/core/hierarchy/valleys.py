@@ -1,7 +1,7 @@
-"""The judge of points: two groups are different clusters if their border is narrow for their size, and lies in a valley.
+"""The judge of points: two groups are different clusters if their border is narrow for their size, and in a valley.
 
-Everything is a natural logarithm. The constants were fitted together, so change none alone: tests/benchmarks/quality.py
-measures the effect.
+Sizes, widths and densities are natural logarithms. The constants were fitted together on the families of
+tests/benchmarks/families.py; tests/benchmarks/quality.py measures any change.
 """
 
 import math
@@ -9,80 +9,80 @@ from functools import partial
 
 import numpy as np
 
+from spark_cmdi.core.forest import groups
 from spark_cmdi.core.hierarchy.gaps import bridges, separations
 from spark_cmdi.core.hierarchy.leaves import Space, Stats
-from spark_cmdi.core.hierarchy.merging import (
-    DENSITY,
-    GROWTH,
-    PEAK,
-    ROUGHNESS,
-    SITES,
-    VOLUME,
-    Judge,
-    Pairs,
-    Verdict,
-    peak_of,
-)  # fmt: skip
+from spark_cmdi.core.hierarchy.merging import Merges, Pairs, Verdict, agglomerate
+from spark_cmdi.core.hierarchy.table import GROWTH, PEAK, ROUGHNESS, ROWS, SITES, VOLUME, table_of
 from spark_cmdi.core.jit import Array, jit
+from spark_cmdi.core.partition.objective import quick_ln
 
 SHARPNESS = 4.0  # The power of the mean along a border, so that its densest stretch counts most.
 STRIDE, CHASM = 1.7, 0.6  # Leaves further apart than STRIDE lower the density between them by CHASM for each unit more.
-HIGHER = 0.3  # The part of the higher peak in the height from which a valley is measured.
-THREAD = 0.07  # The least that a border weighs, in the volume of one site.
+HIGHER, MOST_HIGHER = 0.35, 1.8  # A valley is measured from the lower peak, plus this part of the way to the higher.
+THREAD = 0.12  # The least that a border weighs, in the volume of one site.
+BRIDGE = 1e-9  # The weight that joins islands, likewise.
 VALLEY, THINNESS, ALLOWANCE = 2.4, 5.5, 3.2  # The terms of the evidence.
-THRESHOLD, ROUGHER, SMOOTHER = 1.95, 0.47, 0.18  # The terms of what it must exceed.
+SPARSENESS = 1.4  # With under ten neighbours, borders are narrower by about this power of their number.
+THRESHOLD, ROUGHER, SMOOTHER = 1.95, 0.47, 0.18  # The terms of what the evidence must exceed.
 BY_SIZE, BY_VALLEY = 1.5, 2.0  # How much size and valley put off a merge.
-BRIDGE = 1e-9  # The weight that joins components, in the volume of one site.
+MANY_ZONES, OUTSIZED = 6, 0.3  # If one of so many zones on a map has this share of the rows, they are merged again,
+CROWDED, PRESSURE = 0.25, 1.2  # and a merge past this share is refused on this much less evidence.
 
 
-def prepare(
-    table: Array, pairs: Pairs, borders: Array, island: Array, stats: Stats, space: Space
-) -> tuple[Pairs, Judge]:
-    """Fill in the table's densities. Returns the pairs with bridges between the islands, and their judge."""
-    table[:, DENSITY], table[:, GROWTH] = stats["density"], stats["growth"]
-    height = table[:, DENSITY] / table[:, SITES]
-    middle, weight = np.median(height), pairs.sums[:, 0]
-    table[:, DENSITY] -= middle * table[:, SITES]
-    degree = table[:, VOLUME].sum() / table[:, SITES].sum() or 1.0
+def merge_points(
+    pairs: Pairs, borders: Array, volume: Array, island: Array, stats: Stats, space: Space, max_rows: float
+) -> Merges:
+    """The merges of leaves, and across bridges of the islands that `island` names; it is -1 for those to leave out."""
+    sites, rows = stats["vertices"], stats["rows"]
+    middle = np.median(stats["density"] / sites)
+    height = stats["density"] / sites - middle
     # An island without edges gets the volume that it would have with them.
-    table[:, VOLUME] = np.where(table[:, VOLUME] > 0, table[:, VOLUME], degree * table[:, SITES])
-    _start_peaks(table)
+    volume = np.where(volume > 0, volume, (volume.sum() / sites.sum() or 1.0) * sites)
 
     one, other = bridges(island, stats)
-    border = np.concatenate([borders / weight, (height[one] + height[other]) / 2]) - middle
-    degrees = (table[one, VOLUME] + table[other, VOLUME]) / (table[one, SITES] + table[other, SITES])
-    weight = np.concatenate([weight, BRIDGE * degrees])
+    border = np.concatenate([borders / pairs.sums[:, 0] - middle, (height[one] + height[other]) / 2])
+    weight = np.concatenate([pairs.sums[:, 0], BRIDGE * (volume[one] + volume[other]) / (sites[one] + sites[other])])
     one, other = np.concatenate([pairs.one, one]), np.concatenate([pairs.other, other])
     border -= CHASM * np.maximum(separations(one, other, len(borders), stats, space) - STRIDE, 0)
-    sums = np.column_stack([weight, weight * np.exp(SHARPNESS * border.clip(-140, 140))])
-    return Pairs(one, other, sums), partial(_judge, 1 / (2 if space.geo else space.dimensions))
+    pairs = Pairs(one, other, np.column_stack([weight, weight * np.exp(SHARPNESS * border.clip(-140, 140))]))
+
+    allowance = ALLOWANCE + SPARSENESS * math.log(min(space.nearest / 10, 1))
+    for crowded in (math.inf, CROWDED * rows.sum()):
+        table = table_of(rows, sites, volume, height * sites, stats["growth"])
+        judge = partial(_judge, 1 / (2 if space.geo else space.dimensions), allowance, crowded)
+        merges = agglomerate(table, pairs, judge, max_rows)
+        if not space.geo or not _has_outsized_zone(merges, rows * (island >= 0)):
+            break
+    return merges
+
+
+def _has_outsized_zone(merges: Merges, rows: Array) -> bool:
+    within = merges.height <= 1
+    sizes = np.bincount(groups(merges.a[within], merges.b[within], len(rows)), rows)
+    return bool(np.count_nonzero(sizes) >= MANY_ZONES and sizes.max() > OUTSIZED * rows.sum())
 
 
 @jit
-def _start_peaks(table: Array) -> None:
-    for leaf in range(len(table)):
-        table[leaf, PEAK] = peak_of(table, leaf)
-
-
-@jit
-def _judge(least_growth: float, table: Array, pairs: Pairs) -> Verdict:
+def _judge(least_growth: float, allowance: float, crowded: float, table: Array, pairs: Pairs) -> Verdict:
     count = len(pairs.one)
     score, margin, evidence = np.empty(count), np.empty(count), np.empty(count)
     for e in range(count):
         i, j, weight = pairs.one[e], pairs.other[e], pairs.sums[e, 0]
         sites = table[i, SITES] + table[j, SITES]
-        size = math.log(table[i, SITES] * table[j, SITES] / sites)
+        size = quick_ln(table[i, SITES] * table[j, SITES] / sites)
         border = weight * sites / (table[i, VOLUME] + table[j, VOLUME])
-        width = math.log(border + THREAD)
+        width = quick_ln(border + THREAD)
         low, high = min(table[i, PEAK], table[j, PEAK]), max(table[i, PEAK], table[j, PEAK])
-        valley = low + HIGHER * (high - low) - math.log(pairs.sums[e, 1] / weight) / SHARPNESS
+        valley = low + HIGHER * min(high - low, MOST_HIGHER) - quick_ln(pairs.sums[e, 1] / weight) / SHARPNESS
         score[e] = width - BY_SIZE * size - BY_VALLEY * valley
 
         # In D dimensions, a cut through a solid of n sites is about n^(1 - 1/D) wide. Thin shapes break by chance.
         growth = min(max((table[i, GROWTH] + table[j, GROWTH]) / sites, least_growth), 1.0)
-        evidence[e] = (1 - growth) * size - width + VALLEY * valley - THINNESS * growth + ALLOWANCE
+        evidence[e] = (1 - growth) * size - width + VALLEY * valley - THINNESS * growth + allowance
         low, high = min(table[i, ROUGHNESS], table[j, ROUGHNESS]), max(table[i, ROUGHNESS], table[j, ROUGHNESS])
         margin[e] = evidence[e] - THRESHOLD - ROUGHER * high - SMOOTHER * low
+        margin[e] += PRESSURE * (table[i, ROWS] + table[j, ROWS] > crowded)
         # Only along a line does chance part a neighbour graph.
         if border < 100 * BRIDGE and least_growth < 1:
             margin[e] = max(margin[e], THRESHOLD)
