@@ -9,7 +9,7 @@ import numpy as np
 from spark_cmdi.core.arrays import offsets, owners
 from spark_cmdi.core.graph.metrics import degrees_of
 from spark_cmdi.core.hierarchy.levels import choose
-from spark_cmdi.core.hierarchy.matching import carry_numbers
+from spark_cmdi.core.hierarchy.matching import carry_numbers, without_faded
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.objective import information
 from spark_cmdi.errors import InputError
@@ -60,15 +60,16 @@ def _choose(
     if first is not None:
         starts = dict(zip(stored["homes"].tolist(), stored["starts"].tolist(), strict=False))
         voters = np.concatenate([unit[starts[vote["home"]] + vote["leaf"]] for vote in votes])
-        previous = voters, joined(votes, "cluster"), joined(votes, "rows")
+        old, rows = joined(votes, "cluster"), joined(votes, "rows")
+        before = joined(olds, "cluster", np.int64), joined(olds, "rows", np.float64)
+        previous = voters, without_faded(old, rows, before), rows
     if by_cell:
         clusters = np.where(stored["cell_rows"] >= (level.min_size or 1), np.arange(len(stored["cell_rows"])), -1)
     else:
         clusters = choose(under("tree", stored), level, model.job.cells.max_size, previous)
     count = fresh = int(clusters.max()) + 1
     if previous and first is not None:
-        before = joined(olds, "cluster", np.int64), joined(olds, "rows", np.float64)
-        numbers, changes = carry_numbers(clusters[previous[0]], *previous[1:], before, count, first)
+        numbers, changes = carry_numbers(clusters[voters], old, rows, before, count, first)
         clusters, fresh = np.append(numbers, -1)[clusters], int((numbers >= first).sum())
         yield "changes", group, changes
     for home, start, stop in zip(stored["homes"].tolist(), stored["starts"], stored["starts"][1:], strict=False):

@@ -56,6 +56,14 @@ def carry_numbers(
     return numbers, {name: np.concatenate(parts).astype(np.int64) for name, parts in changes.items()}
 
 
+def without_faded(old: Array, rows: Array, before: tuple[Array, Array]) -> Array:
+    """`old`, with -1 for clusters that have lost most of their rows, so that nothing holds on to them."""
+    known, index = np.unique(np.concatenate([before[0], old]), return_inverse=True)
+    was, now = np.split(index, [len(before[0])])
+    left = np.bincount(now, rows, len(known))
+    return np.where((left < FADED * _expected(np.bincount(was, before[1], len(known)), left))[now], -1, old)
+
+
 def _expected(then: Array, now: Array) -> Array:
     """The rows that each previous cluster would have today if it had grown as the typical one that is left did."""
     left = (then > 0) & (now > 0)

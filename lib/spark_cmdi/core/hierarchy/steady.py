@@ -6,17 +6,18 @@ from spark_cmdi.core.jit import Array
 
 Votes = tuple[Array, Array, Array]  # (leaf, the previous cluster that these rows of it were assigned to or -1, rows)
 
-PIECE = 0.25  # The share of a previous cluster that may leave it without being the core of another.
+PIECE = 0.25  # A piece that leads only a doubtful cluster splits off if it has this share of the previous one.
 
 
-def steadied(surely: Array, today: Array, possibly: Array, rows: Array, votes: Votes, sizes: range) -> Array:
+def steadied(partitions: tuple[Array, Array, Array], rows: Array, density: Array, votes: Votes, sizes: range) -> Array:
     """Group labels for the leaves, given three nested partitions of them. Noise has no `rows`.
 
     Leaves that are `surely` one cluster vote together, so a previous cluster that wins no such vote has merged or
     vanished. One that wins on both sides of a border that is not `possibly` inside a cluster has split. The others
     keep their ground, leaf by leaf. A group whose rows would not be in `sizes` gives way to `today`'s.
     """
-    count, (leaf, old, voters) = len(rows), votes
+    (surely, today, possibly), (leaf, old, voters) = partitions, votes
+    count, core = len(rows), rows * np.exp((density - density.max()).clip(-600))
     known, old = np.unique(np.append(old, -1), return_inverse=True)
     old, voters = old[:-1] - 1, voters * (rows[leaf] > 0)
     was, name, wider = (_winners(part[leaf], old, voters, count)[part] for part in (np.arange(count), surely, today))
@@ -24,9 +25,15 @@ def steadied(surely: Array, today: Array, possibly: Array, rows: Array, votes: V
     names = len(known) + count
 
     zone = np.unique(name * count + possibly, return_inverse=True)[1]
-    main = _winners(name, zone, rows, names)
+    main = _winners(name, zone, core, names)
+    settled = zone == main[name]
+    # A piece splits off if it is the core of a cluster in which no previous cluster has its own core.
+    founds_wide, founds_today = (
+        (zone == _winners(part, zone, core, count)[part]) & (np.bincount(part, settled * rows)[part] == 0)
+        for part in (possibly, today)
+    )
     large = np.bincount(zone, rows)[zone] >= PIECE * np.bincount(name, rows)[name]
-    apart = (zone != main[name]) & (large | (zone == _winners(possibly, zone, rows, count)[possibly])) & (rows > 0)
+    apart = (founds_wide | (founds_today & large)) & (rows > 0)
     whole = (main >= 0) & (np.bincount(name, apart, names) == 0)
     stays = (was >= 0) & whole[was] & whole[name] & (name < len(known))
     group = np.where(apart, zone, main[np.where(stays, was, name)]).clip(0)

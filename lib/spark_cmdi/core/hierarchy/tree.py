@@ -56,7 +56,8 @@ def build_tree(graph: Graph, borders: Array | None, stats: Stats, space: Space, 
         merges = merges if max_size else _completed(merges, graph.rows)
     return {
         "rows": graph.rows, "component": component, "island": np.where(crumb & far, 0, sizes[island]).astype(np.int64),
-        "crumb": crumb, "bits": bits, "a": merges.a, "b": merges.b, "height": merges.height, "margin": merges.margin,
+        "crumb": crumb, "density": stats.get("density", 0) / stats["vertices"], "bits": bits,
+        "a": merges.a, "b": merges.b, "height": merges.height, "margin": merges.margin,
     }  # fmt: skip
 
 
