@@ -29,6 +29,14 @@ def test_the_papers_graphs_are_recovered(simulator, name):
     assert f1(pairs(infer(series, "mi", mean_degree=mean_degree(graph))), graph) >= 0.99
 
 
+def test_mi_keeps_the_weak_link_between_two_hubs():
+    graph = nx.disjoint_union_all([nx.star_graph(15), nx.star_graph(15), nx.path_graph(4)])
+    graph.add_edge(0, 16)
+    series = simulate.kinetic_ising(adjacency(graph), 20_000)
+    assert f1(pairs(infer(series, "mi", threshold=0).nlargest(len(graph.edges), "weight")), graph) < 1
+    assert f1(pairs(infer(series, "mi", mean_degree=mean_degree(graph))), graph) == 1
+
+
 @pytest.mark.parametrize("method", ["mle", "mi"])
 def test_targets_in_several_chunks(method):
     graph = nx.random_regular_graph(3, 150, seed=0)
@@ -51,6 +59,10 @@ def test_targets_in_several_chunks(method):
 )
 def test_unrelated_series_get_no_edges(method, noise):
     assert infer(noise, method).empty
+
+
+def test_mle_does_not_overrate_coincidences_of_rare_events():
+    assert all(infer(np.random.default_rng(seed).normal(size=(2001, 30)) > 2.5).empty for seed in range(40))
 
 
 @pytest.mark.parametrize("method", ["mle", "mi", "correlation"])

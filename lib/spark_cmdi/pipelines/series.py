@@ -69,7 +69,7 @@ def _read_series(table: Table, wanted: SeriesColumns, decimal: str | None) -> pd
         rows = _collect(columns.frame.selectExpr(check_scalar(columns.find(time, "--time"), "--time").sql, *selected))
         return series.in_order(rows.set_axis([time, *names], axis=1), SeriesColumns(time, tuple(names)))
 
-    # Spark keeps the order inside each piece of a file, but hands the pieces out by size.
+    # Spark keeps the order inside each piece of a file, but promises none between the pieces.
     place = ("xxhash64(input_file_name()) AS file", "input_file_block_start() AS start")
     rows = _collect(columns.frame.selectExpr(*place, *selected))
     if rows.file.nunique() > 1 or (rows.start < 0).any():
