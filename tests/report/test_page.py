@@ -123,7 +123,7 @@ def test_wheel_zooms_and_drag_pans(show):
 
 def test_markup_in_names_and_ids_stays_text(show):
     columns = {MARKUP: ["a", MARKUP, "c"], "exemplars": [[MARKUP]] * 3}
-    settings = {"input": MARKUP, "by": [MARKUP], MARKUP: MARKUP}
+    settings = {"input": MARKUP, "id": MARKUP, "by": [MARKUP], MARKUP: MARKUP}
     page = show(three_blobs(columns=columns, settings=settings, invalid={MARKUP: 7}, groups=3))
     page.hover("#scene")
     expect(page.locator("#tooltip")).to_contain_text(f"{MARKUP}: {MARKUP}")
@@ -137,6 +137,12 @@ def test_choosing_a_group_shows_it_alone(show):
     page.select_option("#group", "wed")
     page.hover("#scene")
     expect(page.locator("#tooltip")).to_contain_text("day: wed")
+
+
+def test_short_stages_are_summed(show):
+    page = show(three_blobs(timings={f"stage {i}": float(i) for i in range(11, 0, -1)}))
+    expect(page.locator(".bars").last.locator("tr")).to_have_count(9)
+    expect(page.locator(".bars tr").last).to_have_text("3 shorter stages 6.0 s")
 
 
 def test_figures_are_put_in_words(show):

@@ -12,6 +12,7 @@ ASSETS = files(__package__) / "assets"
 MOST_CORNERS = 300_000  # Of the zones' polygons; with the sample, this keeps the page under 10 MB.
 ZONE_GRID = 10**7
 LISTED_CLUSTERS = 12
+LISTED_STAGES = 8
 
 
 def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -> str:
@@ -19,7 +20,7 @@ def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(whole=_whole, percent=_percent, duration=_duration, counted=_counted)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    by = list(summary["settings"].get("by") or ())
+    by, graph = list(summary["settings"].get("by") or ()), view["kind"] == "graph"
     features = json.loads(zones, object_hook=_pack)["features"] if zones else []
     outlines = _outlines(features, by)
     data = {
@@ -27,8 +28,9 @@ def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -
         "clusters": [_card(row, by) for row in view["clusters"]],
         "zones": outlines,
         "by": by,
-        "unit": ["vertex", "vertices"] if view["kind"] == "graph" else ["row", "rows"],
-        "rows": summary["rows"] if view["kind"] != "graph" else summary["vertices"],
+        "exemplars": "Typical ids" if graph or summary["settings"].get("id") else "Typical vertices",
+        "unit": ["vertex", "vertices"] if graph else ["row", "rows"],
+        "rows": summary["vertices" if graph else "rows"],
         "chosen": {key: summary["clusters"].get(key) for key in ("count", "sizes")},
         "trace": summary.get("trace") or [],
     }
@@ -37,12 +39,22 @@ def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -
         data=data,
         listed=view["clusters"][:LISTED_CLUSTERS],
         undrawn_zones=len(features) - len(outlines),
+        stages=_stages(summary["timings"]),
         asset=_asset,
     )
 
 
 def _asset(name: str) -> str:
     return ASSETS.joinpath(name).read_text(encoding="utf-8")
+
+
+def _stages(timings: dict[str, float]) -> dict[str, float]:
+    """The longest stages in the order that they ran, and the rest as one."""
+    shorter = sorted(timings, key=timings.__getitem__)[:-LISTED_STAGES]
+    if len(shorter) < 2:
+        return timings
+    longest = {stage: seconds for stage, seconds in timings.items() if stage not in shorter}
+    return longest | {f"{len(shorter)} shorter stages": sum(timings[stage] for stage in shorter)}
 
 
 def _card(row: dict[str, Any], by: list[str]) -> dict[str, Any]:

@@ -126,6 +126,7 @@ def test_thinned_blocks_hold_their_rows_in_any_order():
     zones, inside = sound_zones(data, outlines)
     assert sum(len(part["cluster"]) for part in outlines) < 6_000
     assert inside > 0.95
+    assert shapely.union_all(list(zones.values())).contains(shapely.Point(13.4, 52.5).buffer(0.06))
     assert shapely.to_wkb(join_zones(outlines[::-1])[1]).tolist() == [zone.wkb for zone in zones.values()]
 
 

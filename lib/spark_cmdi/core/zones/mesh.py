@@ -31,6 +31,12 @@ def _turn(xy: Array, a: int, b: int, c: int) -> int:
 
 
 @inline
+def _narrowing(xy: Array, p: int) -> float:
+    """The length of a step east at `p`, in steps north."""
+    return max(abs(np.cos(np.radians(xy[p, 1] / GRID))), 1e-9)
+
+
+@inline
 def _offset(xy: Array, p: int, q: int, narrowing: float) -> tuple[float, float, float]:
     """East, north and squared distance on the ground from `p` to `q`."""
     x, y = (xy[q, 0] - xy[p, 0]) * narrowing, float(xy[q, 1] - xy[p, 1])
@@ -103,11 +109,22 @@ def _insert(
 
 
 @jit
+def _share_clearance(xy: Array, origin: Array, clearance: Array) -> None:
+    """Let a point inside a neighbour's clearance keep the rest of it, since it hides that neighbour from newcomers."""
+    for _ in range(2):
+        for e in range(len(origin)):
+            p, q = origin[e], origin[after(e)]
+            if clearance[q] > clearance[p]:
+                clearance[p] = max(clearance[p], clearance[q] - np.sqrt(_offset(xy, p, q, _narrowing(xy, p))[2]))
+
+
+@jit
 def triangulate(xy: Array, required: int, clearance: Array) -> tuple[Array, Array]:
     """`origin` and `twin` (-1 on the frame) for int64 points `xy`, the first four being the frame, anticlockwise.
 
     The first `required` points all go in; one that falls on another is moved aside, in `xy`. A later point is left out
-    if it is within the `clearance` of a corner of the triangle that it falls in. Fast if each point is near the last.
+    if it is within the `clearance` of a corner of the triangle that it falls in; `clearance` is changed too.
+    Fast if each point is near the last.
     """
     origin, twin = np.empty(6 * len(xy), np.int32), np.empty(6 * len(xy), np.int32)
     for e in range(6):
@@ -116,8 +133,10 @@ def triangulate(xy: Array, required: int, clearance: Array) -> tuple[Array, Arra
     first, free, p = np.array([0, 6, 4])  # As literals, they would have the helpers compiled twice.
     aside = 0
     while p < len(xy):
+        if p == required:
+            _share_clearance(xy, origin[:free], clearance)
         first = _locate(xy, origin, twin, p, first)
-        narrowing = max(abs(np.cos(np.radians(xy[p, 1] / GRID))), 1e-9)
+        narrowing = _narrowing(xy, p)
         crowded = False
         for e in range(first, first + 3):
             room = 0.0 if p < required else clearance[origin[e]]

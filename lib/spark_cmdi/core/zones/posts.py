@@ -35,10 +35,10 @@ def outline(
 
     # A stray site's reach is its distance from everything else, which says nothing about the size of its zone.
     reach = np.where(np.isfinite(reach) & (reach > 0), np.minimum(reach, LONGEST_REACH), LONE_REACH)
-    typical = np.median(reach[:: 1 + len(reach) // 1000])
+    typical, sparse = np.quantile(reach[:: 1 + len(reach) // 1000], (0.5, 0.95))
     few = slice(None, None, 1 + len(member) // (200 * len(sites)))
     widest = np.maximum(_spread(lon[few], lat[few], member[few], len(sites)), typical)[member]
-    reach = np.minimum(reach, widest)
+    reach = np.minimum(reach, np.maximum(2 * widest, sparse))
 
     # A border's length grows with the root of the area inside it, and so does a cluster's part of the budget.
     quota = budget * np.sqrt(sites) / np.sqrt(sites).sum()

@@ -45,9 +45,11 @@ function frame(svg, x, y, xTitle, yTitle, wholeY) {
 }
 
 function xTicks(x) {
-  const ticks = x.ticks(x.base ? 20 : 5).filter(Number.isInteger);
-  const starting = (digits) => ticks.filter((tick) => digits.includes(tick.toExponential()[0]));
-  return x.base ? ([ticks, starting("125"), starting("13")].find((few) => few.length <= 7) ?? starting("1")) : ticks;
+  if (!x.base) return x.ticks(5).filter(Number.isInteger);
+  const [least, most] = x.domain();
+  const multiples = (digits) =>
+    d3.cross(d3.range(19), digits, (power, digit) => digit * 10 ** power).filter((n) => n >= least && n <= most);
+  return [multiples([1, 2, 5]), multiples([1, 3])].find((ticks) => ticks.length <= 7) ?? multiples([1]);
 }
 
 function mark(svg, x, y, [atX, atY], text) {
@@ -77,9 +79,9 @@ function line(svg, x, y, points) {
 }
 
 function drawTrace(svg, { trace }) {
-  const x = d3.scaleLinear().domain([1, trace.length]);
+  const x = d3.scaleLinear().domain([0, trace.length - 1]);
   const y = d3.scaleLinear().domain([0, d3.max(trace, (step) => step.di) || 1]);
-  const points = trace.map((step, i) => [i + 1, step.di]);
+  const points = trace.map((step, i) => [i, step.di]);
   frame(svg, x, y, "round", "bits");
   line(svg, x, y, points);
   svg
@@ -88,7 +90,7 @@ function drawTrace(svg, { trace }) {
     .join("circle")
     .attr("class", "dot")
     .attr("r", trace.length > 40 ? 1.5 : 3)
-    .attr("cx", (_, i) => x(i + 1))
+    .attr("cx", (_, i) => x(i))
     .attr("cy", (step) => y(step.di))
     .append("title")
     .text((step) => `${step.stage}: ${step.di.toFixed(3)} bits, ${counted(step.cells, ["cell", "cells"])}`);

@@ -135,7 +135,7 @@ function hover(map, pixel) {
     card.group && `${map.data.by.join(", ")}: ${card.group}`,
     card.rows && `${counted(card.rows, map.data.unit)}, ${d3.format(".2~p")(card.rows / map.data.rows)} of all`,
     card.inside && `${d3.format(".1~%")(card.inside)} of its edge weight is inside`,
-    card.exemplars?.length && `Typical ids: ${card.exemplars.join(", ")}`,
+    card.exemplars?.length && `${map.data.exemplars}: ${card.exemplars.join(", ")}`,
   ];
   tip.selectAll("div").data(lines.filter(Boolean)).join("div").text(String);
   const { width, height } = tip.node().getBoundingClientRect();

@@ -39,7 +39,7 @@ function paint(map) {
     pen.fillStyle = pen.strokeStyle = shade(map, zone.cluster);
     pen.globalAlpha = presence * (map.show.points ? 0.2 : 0.7);
     pen.fill("evenodd");
-    pen.globalAlpha = 0.12 + presence * 0.55;
+    pen.globalAlpha = 0.18 + presence * 0.5;
     pen.lineWidth = Math.min(0.9, 0.3 + pixels / 100);
     pen.stroke();
   }
@@ -54,7 +54,7 @@ function paintPoints(map, pen) {
   const visible = (p) =>
     Math.abs(view.applyX(p.x) * 2 - width) <= width && Math.abs(view.applyY(p.y) * 2 - height) <= height;
   const count = d3.sum(map.points, visible);
-  const radius = Math.max(0.55, Math.min(3.5, 0.19 * Math.sqrt((width * height) / (count + 1))));
+  const radius = Math.max(0.55, Math.min(3.5, 0.16 * Math.sqrt((width * height) / (count + 1))));
   pen.globalAlpha = 0.85;
   for (const [colour, , points] of map.byColour) {
     pen.fillStyle = colour;

@@ -40,8 +40,8 @@ function makeScene(data) {
 function usual(points) {
   const [x, y] = [d3.median(points, (p) => p.x), d3.median(points, (p) => p.y)];
   const away = points.map((p) => Math.hypot(p.x - x, p.y - y));
-  const limit = Math.min(1.25 * d3.quantile(away, 0.985), 3.5 * d3.quantile(away, 0.9)) || Infinity;
-  return points.filter((_, i) => away[i] <= limit);
+  const limit = Math.min(1.05 * d3.quantile(away, 0.97), 4 * d3.quantile(away, 0.9)) || Infinity;
+  return d3.max(away) < 1.7 * limit ? points : points.filter((_, i) => away[i] <= limit);
 }
 
 function bounds(points) {
