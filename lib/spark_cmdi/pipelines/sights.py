@@ -65,7 +65,8 @@ def _look(
         from spark_cmdi.core.zones import outline
 
         (lat, lon), share = degrees_of(x).T, len(x) / model.first_vertex[-1]
-        yield "outlines", group, outline(lon, lat, rows, cluster, strengths[0]["strength"], own["reach"], share)
+        reach = own["reach"] * np.sqrt(10 / (model.job.neighbours.nearest or 10))  # From the k-th to the 10th.
+        yield "outlines", group, outline(lon, lat, rows, cluster, strengths[0]["strength"], reach, share)
 
 
 def _identify(chunk: int, wanted: list[Parcel], rows: list[Parcel], column: str) -> Iterator[Mail]:
