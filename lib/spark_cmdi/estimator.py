@@ -15,6 +15,7 @@ from spark_cmdi.engines.local import graph_of_matrix, graph_of_rows, labels_of_c
 from spark_cmdi.engines.threads import ThreadEngine
 from spark_cmdi.errors import InputError
 from spark_cmdi.flow.assign import assign, best_offers
+from spark_cmdi.flow.engine import joined
 from spark_cmdi.flow.figures import partition_figures
 from spark_cmdi.flow.hierarchy import under
 from spark_cmdi.flow.job import Job
@@ -178,7 +179,7 @@ class CMDI(ClusterMixin, BaseEstimator):
         labelling = label(engine, self._model, self._level, self._origins)
         rows = labels_of_chunks(engine, self._slots, labelling.replies, ("cell", "cluster", "strength", "vertex"))
         if self._is_graph:
-            order = np.argsort(np.concatenate([part[0]["names"] for part in self._model.sites[0].values()]))
+            order = np.argsort(np.concatenate([part["names"] for part in engine.each(self._model.sites)]))
             rows = {name: values[order] for name, values in rows.items()}
         self.labels_, self.cells_, self.strengths_ = rows["cluster"], rows["cell"], rows["strength"].clip(0)
         self._vertices, self._numbers, self.n_clusters_ = rows["vertex"], labelling.numbers, labelling.clusters
@@ -206,17 +207,18 @@ class CMDI(ClusterMixin, BaseEstimator):
     def clusters_(self) -> Any:
         from pandas import DataFrame
 
-        table = self._clusters[0][0][0] if self._clusters else {"cluster": np.empty(0, np.int64)}
+        table = ThreadEngine.each(self._clusters)[0] if self._clusters else {"cluster": np.empty(0, np.int64)}
         return DataFrame({name: list(values) if values.ndim > 1 else values for name, values in table.items()})
 
     @property
     def linkage_(self) -> Array:
-        return linkage(under("tree", self._model.trees[0][0][0]))
+        return linkage(under("tree", ThreadEngine.each(self._model.trees)[0]))
 
     @property
     def leaves_(self) -> Array:
-        tree = self._model.trees[0][0][0]
-        nodes = [tree["node"][tree["starts"][home] + part[0]["leaf"]] for home, part in self._model.leaves[0].items()]
+        tree = ThreadEngine.each(self._model.trees)[0]
+        homes = enumerate(ThreadEngine.each(self._model.leaves))
+        nodes = [tree["node"][tree["starts"][home] + part["leaf"]] for home, part in homes]
         return np.concatenate([*nodes, [-1]])[self._vertices]
 
     def plot(self, ax: Any = None) -> Any:
@@ -226,7 +228,7 @@ class CMDI(ClusterMixin, BaseEstimator):
         check_is_fitted(self)
         if self._is_graph:
             raise InputError("A graph has no coordinates to draw; use plot_code_length, or `cmdi partition`'s report.")
-        x = np.concatenate([part[0]["x"] for part in self._model.sites[0].values()])[self._vertices]
+        x = joined(ThreadEngine.each(self._model.sites), "x")[self._vertices]
         placed = self._vertices >= 0
         return plot_clusters(
             degrees_of(x[placed]) if self._is_geo else x[placed], self.labels_[placed], self._is_geo, ax

@@ -22,6 +22,11 @@ class ThreadEngine(Engine):
         """A channel of parcels, keyed 0, 1, ..."""
         return ({key: [parcel] for key, parcel in enumerate(parcels)},)
 
+    @staticmethod
+    def each(channel: Channel) -> list[Parcel]:
+        """The parcels of one topic, by key."""
+        return [parcel for topic in channel for key in sorted(topic) for parcel in topic[key]]
+
     def exchange(self, name: str, kernel: Kernel, /, **inputs: Channel) -> Step:
         def run(key: int) -> list[Mail]:
             parcels = {role: [p for topic in channel for p in topic.get(key, ())] for role, channel in inputs.items()}

@@ -198,9 +198,11 @@ class Seams:
             before = self.history.di.copy()
             self._regroup(kernels, units, plan)
             gain = self.history.di - before
-            active &= ~fits & (plan.total("wishes", len(active)) > 0)
+            # Edges between two planners' cells were seen by neither, so there only the gain can tell.
+            wishes, left = (plan.total(name, len(active)) + (kernels.planners > 1) for name in ("wishes", "left"))
+            active &= ~fits & (wishes > 0)
             if job.refined:
-                active &= (gain > SETTLED * self.history.di) & (plan.total("left", len(active)) > SETTLED)
+                active &= (gain > SETTLED * self.history.di) & (left > SETTLED)
             else:
                 idle = np.where(gain > 0, 0, idle + 1)
                 active &= idle < 3

@@ -1,6 +1,6 @@
 """One pass over the input, after which only parcels are used: the copied columns, and what there is to cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -48,7 +48,7 @@ class Scanned:
     counts: dict
 
 
-def _coordinates(table: pa.Table, names: tuple[str, ...]) -> tuple[Array, Array | None]:
+def coordinates(table: pa.Table, names: Sequence[str]) -> tuple[Array, Array | None]:
     """(n, d) float64, and which rows have a null. No columns if no row has an array."""
     columns = [table[name] for name in names]
     if not pa.types.is_floating(columns[0].type):
@@ -74,7 +74,7 @@ def check_lengths(sizes: Array) -> None:
 
 def _scan(chunk: int, table: pa.Table, points: Points, job: Job, options: tuple[bool, list[str]]) -> Iterator[Mail]:
     allow_zero, by = options
-    x, missing = _coordinates(table, points.x)
+    x, missing = coordinates(table, points.x)
     report: Parcel = {"dimensions": x.shape[1]}
     rows = Rows(
         x if x.shape[1] else np.zeros((len(x), 1)),

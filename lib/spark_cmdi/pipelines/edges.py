@@ -43,19 +43,32 @@ def _read_labels(spark: SparkSession, path: str, values: Values, edges: DataFram
     return table, select_labels(table.frame, LabelColumns.pick(values), edges)
 
 
-def partition(values: Values) -> dict[str, Any]:
-    job = Job(cells=Cells.pick(values), blocking=Blocking.pick(values))
+def _job(values: Values) -> Job:
+    return Job(cells=Cells.pick(values), blocking=Blocking.pick(values))
+
+
+def partition_table(
+    spark: SparkSession, values: Values, edges: DataFrame, prior: DataFrame | None, inputs: list[Table]
+) -> dict[str, Any]:
+    job, previous = _job(values), find_previous(spark, values)
     options = flat(Source.pick(values), EdgeColumns.pick(values), LabelColumns.pick(values), job.cells, job.blocking)
     settings = {"input": values["edges"]} | options | level_settings(values)
+    with working(spark, "partition", values, settings, [*inputs, previous.identity], previous.run_id) as work:
+        graph, copied, counts = scan_edges(work.engine, edges, job, prior)
+        previous.check(job, copied)
+        model, origins = fit(work.engine, job, graph), graph.origins
+        del graph
+        return finish(work, model, copied, origins, counts, previous)
+
+
+def partition(values: Values) -> dict[str, Any]:
+    labelled = _job(values).labelled
     with session_for(values, values["edges"]) as spark:
-        (table, edges), previous = read_edges(spark, values["edges"], values), find_previous(spark, values)
-        given, prior = _read_labels(spark, values["prior"], values, edges) if job.labelled else ("", None)
-        with working(spark, "partition", values, settings, [table, given, previous.identity], previous.run_id) as work:
-            graph, copied, counts = scan_edges(work.engine, edges, job, prior)
-            previous.check(job, copied)
-            model, origins = fit(work.engine, job, graph), graph.origins
-            del graph
-            return finish(work, model, copied, origins, counts, previous)
+        table, edges = read_edges(spark, values["edges"], values)
+        if not labelled:
+            return partition_table(spark, values, edges, None, [table])
+        given, prior = _read_labels(spark, values["prior"], values, edges)
+        return partition_table(spark, values, edges, prior, [table, given])
 
 
 def _check_edges(edges: DataFrame) -> None:

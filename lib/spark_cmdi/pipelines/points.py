@@ -73,15 +73,18 @@ def cluster(values: Values) -> dict[str, Any]:
         return cluster_table(spark, "cluster", read_table(spark, values["input"], Source.pick(values)), values)
 
 
+def graph_table(spark: SparkSession, table: Table, values: Values) -> dict[str, Any]:
+    points, job = prepare_points(table.frame, {**values, "keep": (), "prior": None}, table.sample)
+    with working(spark, "graph", values, settings_of(values, points, job), [table]) as work:
+        job, built, copied, counts = build_graph(work.engine, points, job)
+        check_ids(work.engine, copied)
+        recall = {"recall": measure_recall(work.engine, job, built)} if job.neighbours.approximate else {}
+        write_edges(work.engine, f"{work.draft.folder}/edges", job, built, copied)
+        return work.commit(counts | graph_figures(built.sizes, 1.0) | {"blocks": built.atlas.blocks} | recall)
+
+
 def graph(values: Values) -> dict[str, Any]:
     if not values.get("id"):
         raise InputError("The edges need names for their ends; give --id, a column without nulls or repeats.")
     with session_for(values, values["input"]) as spark:
-        table = read_table(spark, values["input"], Source.pick(values))
-        points, job = prepare_points(table.frame, {**values, "keep": (), "prior": None}, table.sample)
-        with working(spark, "graph", values, settings_of(values, points, job), [table]) as work:
-            job, built, copied, counts = build_graph(work.engine, points, job)
-            check_ids(work.engine, copied)
-            recall = {"recall": measure_recall(work.engine, job, built)} if job.neighbours.approximate else {}
-            write_edges(work.engine, f"{work.draft.folder}/edges", job, built, copied)
-            return work.commit(counts | graph_figures(built.sizes, 1.0) | {"blocks": built.atlas.blocks} | recall)
+        return graph_table(spark, read_table(spark, values["input"], Source.pick(values)), values)

@@ -30,7 +30,7 @@ def _weight(kernel: Kernel, distance: float, width: float, other_width: float) -
     elif kernel.form == GAUSSIAN:
         weight = math.exp(-0.5 * (distance / kernel.sigma) ** 2)
     elif kernel.form == INVERSE:
-        weight = 1 / max(distance, 1e-3 * math.sqrt(widths))
+        weight = 1 / max(distance, 0.005 * math.sqrt(widths))
     return np.float32(min(max(weight, 1e-30), 1e30) if weight >= kernel.least else 0.0)
 
 

@@ -90,11 +90,12 @@ def merge_best(graph: Graph, goal: Goal) -> Array:
     joined = np.zeros(n, np.bool_)
     for u in np.argsort(losses, kind="mergesort"):
         target = targets[u]
-        if losses[u] >= 0 or joined[u] or labels[target] != target:
+        if losses[u] >= 0 or joined[u]:
             continue
-        mutual = losses[u] <= losses[target] * (1 - 1e-12) and not joined[target]
+        mutual = losses[u] <= losses[target] * (1 - 1e-12) and not joined[labels[target]]
         if not mutual and graph.volume[target] < HUB * graph.volume[u]:
             continue
+        target = labels[target]
         for e in range(graph.indptr[u], graph.indptr[u + 1]):
             if graph.indices[e] < n and labels[graph.indices[e]] == target:
                 table[target, LINK] += graph.weights[e]

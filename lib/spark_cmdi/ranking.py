@@ -1,0 +1,68 @@
+"""Choosing the graph by decoding information, as the CMDI paper proposes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from spark_cmdi.core.arrays import owners
+from spark_cmdi.core.graph.metrics import list_ranks
+from spark_cmdi.core.jit import Array
+from spark_cmdi.engines.local import graph_of_matrix, graph_of_rows
+from spark_cmdi.engines.threads import ThreadEngine
+from spark_cmdi.errors import InputError
+from spark_cmdi.flow.cells import find_cells
+from spark_cmdi.flow.figures import graph_figures
+from spark_cmdi.flow.job import Job
+from spark_cmdi.settings import KERNELS, METRICS, Blocking, Neighbours
+
+MOST_ROWS = 100_000
+
+
+def _shortest_first(engine: ThreadEngine, job: Job, x: Array) -> tuple[int, Array, Array, Array]:
+    """The number of sites, and the ends and the weight of each edge."""
+    graph = graph_of_rows(engine, job, x, allow_zero=True)[0]
+    block, sites = engine.each(graph.blocks)[0], np.asarray(engine.each(graph.sites)[0]["x"], np.float64)
+    src, dst = owners(block["indptr"]), block["indices"]
+    order = np.argsort(list_ranks(job.metric, sites, sites, block["indptr"], dst), kind="stable")
+    order = order[src[order] < dst[order]]
+    return len(sites), src[order], dst[order], block["weights"][order]
+
+
+def rank_graphs(
+    X: ArrayLike, metrics: Sequence[str] = (), kernels: Sequence[str] = KERNELS, *, geo: bool = False, **options: Any
+) -> list[dict[str, Any]]:
+    """The DI ratio of the k-NN graph of X under each metric and kernel, best first.
+
+    Sparser graphs score higher whatever the data, so all lose their longest edges until they have one mean degree.
+    `options` are the command's `k`, `p`, `sigma`, `standardize` and `seed`. With `geo`, X is latitude and longitude.
+    """
+    x, engine = np.asarray(X, np.float64), ThreadEngine()
+    if x.ndim != 2 or len(x) > MOST_ROWS:
+        raise InputError(f"X has shape {x.shape}; give a table of at most {MOST_ROWS:,} rows, such as a sample.")
+    if options.get("eps") is not None:
+        raise InputError("One radius means different things under different metrics; give --k instead of --eps.")
+    # Hamming's distance suits categories only, and Minkowski's is Euclid's unless it is given a power.
+    unsuited = {"hamming", *["minkowski"] * (not options.get("p")), *["pearson"] * (x.shape[1] < 3)}
+    usual = ["euclidean"] if geo or x.shape[1] == 1 else [name for name in METRICS if name not in unsuited]
+    blocking, graphs = replace(Blocking.pick(options), block_size=MOST_ROWS), {}
+    for metric in metrics or usual:
+        for kernel in kernels:
+            fitting = {"p": metric == "minkowski", "sigma": kernel == "gaussian"}
+            values = {name: value for name, value in options.items() if fitting.get(name, True)}
+            neighbours = Neighbours.pick(values | {"metric": metric, "kernel": kernel})
+            job = Job(neighbours, blocking=blocking, geo=geo, dimensions=3 if geo else x.shape[1])
+            graphs[metric, kernel] = _shortest_first(engine, job, x)
+    degree = min(2 * len(src) / sites for sites, src, _, _ in graphs.values())
+    ranking = []
+    for (metric, kernel), (sites, *edges) in graphs.items():
+        src, dst, weights = (values[: round(degree * sites / 2)] for values in edges)
+        job = Job(blocking=blocking)
+        graph = graph_of_matrix(engine, job, sparse.coo_array((weights, (src, dst)), (sites, sites)), None)[0]
+        h1, di = graph_figures(graph.sizes, 1.0)["h1"], find_cells(engine, job, graph).trace[-1]["di"]
+        figures = {"di_ratio": di / h1 if h1 else 0.0, "di": di, "h1": h1, "mean_degree": degree}
+        ranking.append({"metric": "haversine" if geo else metric, "kernel": kernel} | figures)
+    return sorted(ranking, key=lambda row: -row["di_ratio"])
