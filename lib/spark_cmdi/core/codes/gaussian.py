@@ -13,31 +13,29 @@ SCALES = 16  # The prior's scale is the best of 1, 1/2, 1/4 ..., and the same fo
 def gaussian_bits(a: Array, b: Array, leaves: dict[str, Array], whole: dict[str, Array], geo: bool) -> Array:
     """Bits at each level, from the statistics of the leaves and of their union, up to a constant for the precision.
 
-    Where the leaves have full covariances, one bit says whether the full or the diagonal code follows.
+    Where the leaves have full covariances, one bit says whether the full or the diagonal code follows. A map has no
+    axes of its own, and gets the full one.
     """
     rows, d = leaves["rows"].astype(np.float64), leaves["mean"].shape[1]
     mean, scatter, step = leaves["mean"] - whole["mean"], leaves["scatter"], whole["step"][0]
-    variance, full = whole["scatter"][0] / rows.sum(), scatter.shape[1] > d
-    if full:
-        scatter, variance = scatter.reshape(-1, d, d), variance.reshape(d, d)
-        if geo:
-            # A map has two dimensions; the curve of the Earth would pass for a third.
-            spreads, axes = np.linalg.eigh(variance)
-            turn = np.kron(axes[:, 1:], axes[:, 1:])
-            mean, scatter = np.einsum("ni,ij->nj", mean, axes[:, 1:]), np.einsum("ni,ij->nj", leaves["scatter"], turn)
-            scatter, variance, step = scatter.reshape(-1, 2, 2), np.diag(spreads[1:]), np.zeros(2)
-        variance = variance.diagonal()
-    kept = np.flatnonzero(variance > (1e-12 * variance.max() if geo else 0))
+    full = scatter.shape[1] > d
+    variance = whole["scatter"][0, :: d + 1 if full else 1] / rows.sum()
+    if geo:
+        # A map has two dimensions; the curve of the Earth would pass for a third.
+        spreads, axes = np.linalg.eigh(whole["scatter"].reshape(d, d) / rows.sum())
+        plane = axes[:, 1:]
+        mean, scatter = np.einsum("ni,ij->nj", mean, plane), np.einsum("ni,ij->nj", scatter, np.kron(plane, plane))
+        d, variance, step = 2, spreads[1:] * (spreads[1:] > 1e-12 * spreads[2]), np.zeros(2)
+    kept = np.flatnonzero(variance > 0)
     if not len(kept):
         return np.zeros(len(a) + 1)
     spread = np.sqrt(variance[kept])
     mean, blur = mean[:, kept] / spread, np.square(np.nan_to_num(step[kept], posinf=0) / spread) / 12
-    diagonals = (scatter[:, kept, kept] if full else scatter[:, kept]) / spread**2
-    nats = _levels(a, b, rows.copy(), mean.copy(), np.ascontiguousarray(diagonals[:, :, None]), blur)
-    if full:
-        matrices = np.ascontiguousarray(scatter[:, kept[:, None], kept] / np.outer(spread, spread))
-        nats = np.minimum(nats, _levels(a, b, rows, mean.copy(), matrices, blur)) + math.log(2)
-    return (nats + rows.sum() * len(kept) / 2 * math.log(math.pi)) / math.log(2) + math.log2(SCALES)
+    forms = [scatter[:, kept[:, None] * d + kept] / np.outer(spread, spread)] if full else []
+    if not geo:
+        forms.append((scatter[:, kept * (d + 1) if full else kept] / spread**2)[:, :, None])
+    nats = np.min([_levels(a, b, rows.copy(), mean.copy(), np.ascontiguousarray(form), blur) for form in forms], axis=0)
+    return (nats + rows.sum() * len(kept) / 2 * math.log(math.pi)) / math.log(2) + math.log2(SCALES * len(forms))
 
 
 @inline

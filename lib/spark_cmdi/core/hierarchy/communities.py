@@ -1,5 +1,6 @@
 """The judge of edge lists: communities are found at every resolution, and a code length chooses among them."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -16,7 +17,7 @@ from spark_cmdi.core.partition.graph import Graph, contract, row_sums, select
 
 COARSEST = 0.3  # The last resolution tried.
 SWEEPS = 8
-SURETY = 1.1  # Groups of whole cells must save this many times what they cost.
+SURETY = 0.15  # Groups of L cells must save this times ln L of their cost: a search among more finds more by chance.
 
 
 def merge_communities(pairs: Pairs, graph: Graph, component: Array, stats: Stats, max_rows: float) -> Merges:
@@ -43,18 +44,25 @@ def _judge(community: Array, resolution: float, table: Array, pairs: Pairs) -> V
 def _shortest(graph: Graph, whole: Array, vertices: Array, squares: float) -> tuple[Array, float]:
     """The communities that save the most bits over the components `whole`, and their resolution per unit of volume.
 
-    Cells take the heaviest edges for themselves, which can hide communities from the code for vertices. So if that
-    finds none, the code is asked again about the edges between cells alone, and charges only for the cells' labels.
+    Cells take the heaviest edges for themselves, so one edge is taken to weigh what theirs do, or chance would look
+    like structure. That can hide communities too. So if none are found, the code is asked again about the edges
+    between cells alone, and charges only for the cells' labels.
     """
-    unit, cut = squares / graph.volume.sum(), row_sums(graph.indptr, graph.weights)
-    between = min(unit, float(np.square(graph.weights, dtype=float).sum() / cut.sum()))
+    cut, outer_squares = row_sums(graph.indptr, graph.weights), float(np.square(graph.weights, dtype=float).sum())
+    unit = squares / graph.volume.sum()
+    between, unit = (
+        min(unit, outer_squares / cut.sum()),
+        max(unit, (squares - outer_squares) / (graph.inner.sum() or 1)),
+    )
+
+    surety = max(SURETY * math.log(len(whole)), 1.1)
 
     def gains(labels: Array, coarse: Graph) -> Array:
         outer = coarse.inner - np.bincount(labels, graph.inner)
         of_cells = saving(outer / between, np.bincount(labels, cut) / between, np.bincount(labels, cut**2) / between**2)
         return np.array([
             saving(coarse.inner / unit, coarse.volume / unit) - nml.code_length_of_sizes(np.bincount(labels, vertices)),
-            of_cells - SURETY * nml.code_length_of_sizes(np.bincount(labels)) - 3 * (len(outer) > whole.max() + 1),
+            of_cells - surety * nml.code_length_of_sizes(np.bincount(labels)) - 3 * (len(outer) > whole.max() + 1),
         ])  # fmt: skip
 
     best, most = [(whole, COARSEST / 4)] * 2, gains(whole, _contracted(graph, whole))
@@ -73,7 +81,8 @@ def _contracted(graph: Graph, labels: Array) -> Graph:
 
 def _ladder(graph: Graph) -> Iterator[tuple[Array, Graph, float]]:
     """Communities, their graph and their resolution, from the leaves themselves to ever fewer."""
-    step = 2 ** (0.5 if len(graph.indices) < 2e6 else 1 if len(graph.indices) < 2e7 else 2)
+    # A large graph gets fewer rungs: each costs several passes over its edges.
+    step = 2 ** (0.5 if len(graph.indices) < 5e5 else 1 if len(graph.indices) < 5e6 else 2)
     labels, resolution = np.arange(len(graph.volume), dtype=np.int32), float(len(graph.volume))
     yield labels, graph, resolution
     while resolution >= COARSEST:

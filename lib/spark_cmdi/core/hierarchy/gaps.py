@@ -6,7 +6,7 @@ import numpy as np
 
 from spark_cmdi.core.arrays import find_root
 from spark_cmdi.core.codes.gaussian import eliminate
-from spark_cmdi.core.hierarchy.leaves import MOST_FULL, Space, Stats
+from spark_cmdi.core.hierarchy.leaves import FAR, MOST_FULL, Space, Stats
 from spark_cmdi.core.jit import Array, jit
 
 SAMPLE = 2048  # About this many leaves stand for the islands in the search for bridges,
@@ -17,6 +17,17 @@ TOUCHING = 6.0  # The squared Mahalanobis distance between the halves of an even
 
 def _centres(stats: Stats, leaves: Array) -> Array:
     return stats["mean"][leaves] if "mean" in stats else stats["tally"][leaves] / stats["rows"][leaves, None]
+
+
+def holding(one: Array, other: Array, stats: Stats) -> Array:
+    """Which edges between leaves hold. A far outlier keeps only those to other outliers that lie right beside it."""
+    far = stats["outlier"]
+    holds, longest = ~far[one] & ~far[other], np.zeros(len(far))
+    one, other = one[~holds], other[~holds]
+    length = np.linalg.norm(_centres(stats, one) - _centres(stats, other), axis=1)
+    np.maximum.at(longest, np.concatenate([one, other]), np.tile(length, 2))
+    holds[~holds] = far[one] & far[other] & (FAR * length < np.minimum(longest[one], longest[other]))
+    return holds
 
 
 def bridges(island: Array, stats: Stats) -> tuple[Array, Array]:

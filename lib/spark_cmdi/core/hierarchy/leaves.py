@@ -83,17 +83,34 @@ def combine(stats: Stats, label: Array, count: int, space: Space) -> Stats:
             merged[name] = _sums(values, label, count)
     if "mean" in stats:
         full = space.dimensions <= MOST_FULL
-        merged["mean"], between, step = _moments(stats["mean"], stats["rows"], label, count, full)
+        merged["mean"], between, _ = _moments(stats["mean"], stats["rows"], label, count, full)
         merged["scatter"] = between + _sums(stats["scatter"], label, count)
-        np.minimum.at(step, label, stats["step"])
-        merged["step"] = step
+        merged["step"] = _least_rows(stats["step"], label, count)
     return merged
 
 
 def _sums(values: Array, label: Array, count: int) -> Array:
-    total = np.zeros((count, *values.shape[1:]), values.dtype)
-    np.add.at(total, label, values)
+    if values.ndim == 1:
+        return np.bincount(label, values, count).astype(values.dtype)
+    return _add_rows(values, label, count)
+
+
+@jit
+def _add_rows(values: Array, label: Array, count: int) -> Array:
+    total = np.zeros((count, values.shape[1]), values.dtype)
+    for part in range(len(values)):
+        for column in range(values.shape[1]):
+            total[label[part], column] += values[part, column]
     return total
+
+
+@jit
+def _least_rows(values: Array, label: Array, count: int) -> Array:
+    least = np.full((count, values.shape[1]), np.inf)
+    for part in range(len(values)):
+        for column in range(values.shape[1]):
+            least[label[part], column] = min(least[label[part], column], values[part, column])
+    return least
 
 
 @jit

@@ -9,7 +9,7 @@ from spark_cmdi.core.jit import Array
 from spark_cmdi.errors import InputError
 from spark_cmdi.settings import Level
 
-DOUBT = 1.25  # Where a merge's margin is nearer to zero than this, the previous run decides.
+SURELY_ONE, SURELY_TWO = -0.8, 1.5  # Where a merge's margin lies between these, the previous run decides.
 
 
 def choose(tree: Tree, level: Level, max_size: int | None, previous: Votes | None = None) -> Array:
@@ -40,7 +40,7 @@ def choose(tree: Tree, level: Level, max_size: int | None, previous: Votes | Non
         merged = tree["height"] <= 1
     group = after(merged)
     if previous and level.clusters == "auto":
-        surely, possibly = after(merged & (tree["margin"] < -DOUBT)), after(merged | (tree["margin"] < DOUBT))
+        surely, possibly = after(merged & (tree["margin"] < SURELY_ONE)), after(merged | (tree["margin"] < SURELY_TWO))
         sizes = range(least, (max_size or rows.sum()) + 1)
         group = steadied((surely, group, possibly), rows, tree["density"], previous, sizes)
     return np.where(noise, -1, _numbered(group, rows, least))

@@ -52,16 +52,15 @@ def agglomerate(table: Array, pairs: Pairs, judge: Judge, max_rows: float) -> Me
     """
     count = len(table)
     merges = Merges(np.zeros(count, np.int32), np.zeros(count, np.int32), *np.zeros((3, count)))
-    parent, scratch, done = np.arange(count, dtype=np.int32), np.full((3, count), -1, np.int32), 0
-    order = []
+    parent, done, order = np.arange(count, dtype=np.int32), 0, []
     for within in (True, False):
         start, costs = done, np.full(count, -np.inf)
         while len(pairs.one):
             verdict = judge(table, pairs)
-            before, done = done, _accept(table, pairs, verdict, within, max_rows, parent, costs, merges, done, scratch)
+            before, done = done, _accept(table, pairs, verdict, within, max_rows, parent, costs, merges, done)
             if done == before:
                 break
-            pairs = _contract(pairs, parent, merges, before, done, scratch)
+            pairs = _contract(pairs, parent, merges, before, done)
         cost = merges.height[start:done]
         order.append(start + np.argsort(cost, kind="stable"))
         cost[:] = np.exp(cost - cost.max(initial=-np.inf)) if within else 2 + (cost - cost.min(initial=np.inf))
@@ -72,44 +71,45 @@ def agglomerate(table: Array, pairs: Pairs, judge: Judge, max_rows: float) -> Me
 @jit
 def _accept(
     table: Array, pairs: Pairs, verdict: Verdict, within: bool, max_rows: float,
-    parent: Array, costs: Array, merges: Merges, done: int, scratch: Array,
+    parent: Array, costs: Array, merges: Merges, done: int,
 ) -> int:  # fmt: skip
     """One round: every group proposes to its best neighbour. Returns how many merges are then recorded.
 
-    A merge's cost, left in `merges.height`, is no less than those inside it. `scratch` is -1 before and after.
+    A merge's cost, left in `merges.height`, is no less than those inside it.
     """
-    best, busy, score = scratch[0], scratch[1], verdict.score
+    best, busy, score = np.full(len(parent), -1, np.int32), np.zeros(len(parent), np.bool_), verdict.score
     for e in range(len(score)):
         i, j = pairs.one[e], pairs.other[e]
-        if table[i, ROWS] + table[j, ROWS] <= max_rows and not (within and verdict.margin[e] > 0):
+        if within and verdict.margin[e] > 0:
+            continue
+        if max_rows == np.inf or table[i, ROWS] + table[j, ROWS] <= max_rows:
             for end in (i, j):
                 if best[end] < 0 or score[e] > score[best[end]]:
                     best[end] = e
     for mutual in (True, False):
-        for e in range(len(score)):
-            a, b = pairs.one[e], pairs.other[e]
-            if (best[a] == e) + (best[b] == e) != 1 + mutual:
+        for e in best:
+            if e < 0 or (best[pairs.one[e]] == best[pairs.other[e]]) != mutual:
                 continue
+            a, b = pairs.one[e], pairs.other[e]
             if table[a, VOLUME] < table[b, VOLUME]:
                 a, b = b, a
-            if busy[b] >= 0 or parent[a] != a or table[a, ROWS] + table[b, ROWS] > max_rows:
+            if busy[b] or parent[a] != a or table[a, ROWS] + table[b, ROWS] > max_rows:
                 continue
-            agreed = busy[a] < 0 and score[e] >= max(score[best[a]], score[best[b]]) - SLACK
+            agreed = not busy[a] and score[e] >= max(score[best[a]], score[best[b]]) - SLACK
             if agreed or (best[b] == e and table[a, VOLUME] >= HUB * table[b, VOLUME]):
-                parent[b], busy[a], busy[b] = a, 0, 0
+                parent[b], busy[a], busy[b] = a, True, True
                 costs[a] = max(costs[a], costs[b], -score[e])
                 merges.a[done], merges.b[done] = a, b
                 merges.margin[done], merges.height[done] = verdict.margin[e], costs[a]
                 done += 1
                 absorb(table, a, b, verdict.evidence[e])
-    for e in range(len(score)):
-        best[pairs.one[e]] = best[pairs.other[e]] = busy[pairs.one[e]] = busy[pairs.other[e]] = -1
     return done
 
 
 @jit
-def _contract(pairs: Pairs, parent: Array, merges: Merges, before: int, done: int, scratch: Array) -> Pairs:
+def _contract(pairs: Pairs, parent: Array, merges: Merges, before: int, done: int) -> Pairs:
     """The pairs after the merges from `before` to `done`, whose links are filled in. O(pairs)."""
+    scratch = np.full((3, len(parent)), -1, np.int32)
     head, place, absorbed = scratch[0], scratch[1], scratch[2]
     size, columns = pairs.sums.shape
     for t in range(before, done):
@@ -132,6 +132,4 @@ def _contract(pairs: Pairs, parent: Array, merges: Merges, before: int, done: in
             for column in range(columns):
                 sums[place[high[e]], column] += pairs.sums[e, column]
             e = following[e]
-    for e in range(end):
-        place[other[e]] = -1
     return Pairs(one[:end], other[:end], sums[:end])

@@ -13,6 +13,7 @@ import numpy as np
 from spark_cmdi.core.arrays import owners
 from spark_cmdi.core.forest import groups, sides
 from spark_cmdi.core.hierarchy.communities import merge_communities
+from spark_cmdi.core.hierarchy.gaps import holding
 from spark_cmdi.core.hierarchy.leaves import Space, Stats
 from spark_cmdi.core.hierarchy.lengths import level_bits
 from spark_cmdi.core.hierarchy.merging import Merges, Pairs
@@ -39,7 +40,7 @@ def build_tree(graph: Graph, borders: Array | None, stats: Stats, space: Space, 
     once = np.flatnonzero(src < dst)
     island = component = groups(src[once], dst[once], count)
     if far.any():
-        once = once[far[src[once]] == far[dst[once]]]
+        once = once[holding(src[once], dst[once], stats)]
         island = groups(src[once], dst[once], count)
     sizes = np.bincount(island, graph.rows, count)
     crumb = (sizes < _fewest_rows(sizes))[island]
@@ -63,7 +64,7 @@ def build_tree(graph: Graph, borders: Array | None, stats: Stats, space: Space, 
 
 def _fewest_rows(sizes: Array) -> float:
     """The rows that an island needs in order to count. Where small islands are the rule, they are clusters."""
-    sizes = np.sort(sizes[sizes > 0])
+    sizes = np.sort(np.append(sizes[sizes > 1], 1))
     total = np.cumsum(sizes)
     return max(min(ENOUGH_ROWS, math.sqrt(total[-1]) / 2, sizes[np.searchsorted(total, CRUMBS * total[-1])] / 2), 2)
 

@@ -26,8 +26,8 @@ VALLEY, THINNESS, ALLOWANCE = 2.4, 5.5, 3.2  # The terms of the evidence.
 SPARSENESS = 1.4  # With under ten neighbours, borders are narrower by about this power of their number.
 THRESHOLD, ROUGHER, SMOOTHER = 1.95, 0.47, 0.18  # The terms of what the evidence must exceed.
 BY_SIZE, BY_VALLEY = 1.5, 2.0  # How much size and valley put off a merge.
-MANY_ZONES, OUTSIZED = 6, 0.3  # If one of so many zones on a map has this share of the rows, they are merged again,
-CROWDED, PRESSURE = 0.25, 1.2  # and a merge past this share is refused on this much less evidence.
+MANY_ZONES, OUTSIZED = 12, 0.33  # If one of so many zones on a map has this share of the rows, they are merged again,
+CROWDED, PRESSURE = 0.25, 12.0  # with the threshold less PRESSURE times a zone's excess over the CROWDED share.
 
 
 def merge_points(
@@ -44,7 +44,9 @@ def merge_points(
     border = np.concatenate([borders / pairs.sums[:, 0] - middle, (height[one] + height[other]) / 2])
     weight = np.concatenate([pairs.sums[:, 0], BRIDGE * (volume[one] + volume[other]) / (sites[one] + sites[other])])
     one, other = np.concatenate([pairs.one, one]), np.concatenate([pairs.other, other])
-    border -= CHASM * np.maximum(separations(one, other, len(borders), stats, space) - STRIDE, 0)
+    apart = separations(one, other, len(borders), stats, space)
+    apart[: len(borders)][stats["outlier"][pairs.one]] = 0  # Outliers have no spread, and hold only if side by side.
+    border -= CHASM * np.maximum(apart - STRIDE, 0)
     pairs = Pairs(one, other, np.column_stack([weight, weight * np.exp(SHARPNESS * border.clip(-140, 140))]))
 
     allowance = ALLOWANCE + SPARSENESS * math.log(min(space.nearest / 10, 1))
@@ -82,7 +84,7 @@ def _judge(least_growth: float, allowance: float, crowded: float, table: Array, 
         evidence[e] = (1 - growth) * size - width + VALLEY * valley - THINNESS * growth + allowance
         low, high = min(table[i, ROUGHNESS], table[j, ROUGHNESS]), max(table[i, ROUGHNESS], table[j, ROUGHNESS])
         margin[e] = evidence[e] - THRESHOLD - ROUGHER * high - SMOOTHER * low
-        margin[e] += PRESSURE * (table[i, ROWS] + table[j, ROWS] > crowded)
+        margin[e] += PRESSURE * max((table[i, ROWS] + table[j, ROWS]) / crowded - 1, 0.0)
         # Only along a line does chance part a neighbour graph.
         if border < 100 * BRIDGE and least_growth < 1:
             margin[e] = max(margin[e], THRESHOLD)
