@@ -62,6 +62,15 @@ def test_missing_java_says_how_to_install_it(tmp_path):
     assert "apt install" in result.stderr
 
 
+def test_a_java_that_is_too_new_is_refused(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "java").touch(0o755)
+    (tmp_path / "release").write_text('JAVA_VERSION="25.0.1"\n')
+    result = start(tmp_path, JAVA_HOME=str(tmp_path))
+    assert result.returncode == 2
+    assert "Java 25" in result.stderr
+
+
 def test_spark_connect_is_refused_at_once(tmp_path):
     result = start(tmp_path, "spark.api.mode=connect")
     assert result.returncode == 2

@@ -10,6 +10,7 @@ import importlib
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -24,7 +25,7 @@ PRELOADED = ("pyspark.worker", "pyarrow.compute", "pandas", "spark_cmdi.core.arr
 
 @contextmanager
 def standby(folder: str, env: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """Keep a standby, listening in a private `folder`. The value is the variables by which a daemon finds it."""
+    """Keep a standby, listening in the session's own `folder`. The value is the variables by which a daemon finds it."""
     address = os.path.join(folder, "standby")
     with ExitStack() as stack:
         with suppress(OSError), socket.socket(socket.AF_UNIX) as listener:  # The path may be too long for a socket.
@@ -72,6 +73,8 @@ def _stand_by(listener: socket.socket) -> None:
             connection.detach()  # Left open: Spark takes the life of the process that it started for the daemon's.
             return
         connection.close()
+    # A driver that ends in good order kills this process first. This one died, and left its folder behind.
+    shutil.rmtree(os.path.dirname(listener.getsockname()), ignore_errors=True)
     sys.exit()
 
 

@@ -20,6 +20,7 @@ from spark_cmdi.runtime.secrets import redact
 
 log = logging.getLogger(__name__)
 ARCHIVES_KEPT = 3
+NEWEST_JAVA = 21
 _INSTALL_JAVA = (
     "Install Java 17 or 21 (Debian, Ubuntu: `sudo apt install default-jre-headless`; Fedora: `sudo dnf install "
     "java-21-openjdk-headless`; macOS: `brew install --cask temurin@21`), or point JAVA_HOME at one."
@@ -53,7 +54,13 @@ def java() -> Path:
     if not found:
         place = f"in JAVA_HOME ({home})" if home else "on the PATH"
         raise InputError(f"Spark needs Java, and there is none {place}. {_INSTALL_JAVA}")
-    return Path(found).resolve()
+    binary = Path(found).resolve()
+    with suppress(OSError):
+        # Spark starts on a later Java, and then fails at its first Arrow batch.
+        version = re.search(r'JAVA_VERSION="(\d+)', (binary.parents[1] / "release").read_text())
+        if version and int(version[1]) > NEWEST_JAVA:
+            raise InputError(f"{binary} is Java {version[1]}, which is too new for this Spark. {_INSTALL_JAVA}")
+    return binary
 
 
 @contextmanager

@@ -33,6 +33,7 @@ REQUIRED = (
     "scipy",
     "shapely",
     "tqdm",
+    "typing-extensions",
 )
 OPTIONAL = ("faiss-cpu", "infomap")
 FROM_SPARK = ("pyspark", "py4j")

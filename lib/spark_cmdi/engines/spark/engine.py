@@ -1,8 +1,10 @@
 """Exchanges as Spark jobs, and the ways between DataFrames, parcels and Parquet."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from zipimport import zipimporter
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +48,9 @@ def _refusing(batches: Batches, work: Work) -> Iterator[tuple[int, Mail]]:
         yield from work(batches)
     except InputError as error:
         yield 0, (REPORT, 0, {"refusal": np.frombuffer(str(error).encode(), np.uint8)})
+    # Before the next task PySpark would have each of these read the whole index of its zip again.
+    for path in [path for path, finder in sys.path_importer_cache.items() if isinstance(finder, zipimporter)]:
+        del sys.path_importer_cache[path]
 
 
 def _exchanging(batches: Batches, inbox: Inbox, kernel: Kernel) -> Iterator[tuple[int, Mail]]:
