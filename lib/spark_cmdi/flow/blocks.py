@@ -77,15 +77,21 @@ class Folded(NamedTuple):
     labels: Array  # The part of each vertex and ghost.
 
 
-def fold(graph: Graph, parts: Array) -> Folded:
-    """Contract a block by the name of each vertex's and ghost's part."""
+def number_parts(parts: Array, vertices: int) -> tuple[Array, Array, int]:
+    """The names of a block's parts, those with a member here first; the label of each; and how many have one."""
     names, labels = unique(parts)
     own = np.zeros(len(names), bool)
-    own[labels[: len(graph.volume)]] = True
+    own[labels[:vertices]] = True
     if not own.all():
         place = np.where(own, own.cumsum(), own.sum() + (~own).cumsum()).astype(np.int32) - 1
         names, labels = np.concatenate([names[own], names[~own]]), place[labels]
-    return Folded(contract(graph, labels, int(own.sum()), len(names)), names, labels)
+    return names, labels, int(own.sum())
+
+
+def fold(graph: Graph, parts: Array) -> Folded:
+    """Contract a block by the name of each vertex's and ghost's part."""
+    names, labels, count = number_parts(parts, len(graph.volume))
+    return Folded(contract(graph, labels, count, len(names)), names, labels)
 
 
 def piece(home: int, graph: Graph, names: Array, wanted: Array) -> Parcel:

@@ -15,8 +15,8 @@ from spark_cmdi.core.hierarchy.leaves import combine, describe
 from spark_cmdi.core.hierarchy.merging import merge_score
 from spark_cmdi.core.hierarchy.tree import build_tree, curve
 from spark_cmdi.core.jit import Array
-from spark_cmdi.core.partition.graph import Graph, at_both_ends, contract_values, row_sums, shares_outside
-from spark_cmdi.flow.blocks import BlockedGraph, fold, gather, graph_of, piece, with_ghosts
+from spark_cmdi.core.partition.graph import Graph, contract, contract_values, leaving, row_sums
+from spark_cmdi.flow.blocks import BlockedGraph, fold, gather, graph_of, number_parts, piece, with_ghosts
 from spark_cmdi.flow.cells import Partition
 from spark_cmdi.flow.engine import REPORT, Channel, Engine, Mail, Parcel, joined
 from spark_cmdi.flow.figures import tally
@@ -56,8 +56,12 @@ def _leaves(
     block, group = blocks[0], atlas.group_of(home)
     graph, cell = graph_of(block), with_ghosts(cells[0]["cell"], told)
     outlier = with_ghosts(block["far"], far) if job.dimensions else np.zeros(len(cell), bool)
-    leaves, names, labels = fold(graph, np.where(outlier, ~block["names"], cell))
-    leaf, count = labels[: len(graph.volume)], len(leaves.volume)
+    names, labels, count = number_parts(np.where(outlier, ~block["names"], cell), len(graph.volume))
+    # The one pass over all edges. What is left has about an entry per site.
+    outward, borders = leaving(graph, labels, block["density"] if job.dimensions else np.zeros(len(labels)))
+    leaf = labels[: len(graph.volume)]
+    with_parts = np.concatenate([leaf, np.arange(len(names), dtype=np.int32)])
+    leaves = contract(outward, with_parts, count, len(names))
 
     x = joined(sites, "x", np.float64) if job.dimensions else None
     stats = describe(x, graph.rows, block, leaf, count, job.space)
@@ -65,7 +69,7 @@ def _leaves(
     stats["outlier"] = np.bincount(leaf, outlier[: len(leaf)], count) > 0
     more, kept = {"place": np.arange(len(names), dtype=np.int32)}, {}
     if job.dimensions:
-        more["borders"] = contract_values(graph, at_both_ends(graph, block["density"]), labels, leaves)
+        more["borders"] = contract_values(outward, borders, with_parts, leaves)
         # A far outlier's neighbours are far, which says nothing of how near a new point must be to share its label.
         kept["reach"] = np.where(block["far"], np.median(block["reach"][::16]), block["reach"]).astype(np.float32)
     else:
@@ -73,7 +77,8 @@ def _leaves(
     yield from _branch_mail(group, home, leaves, names, more | prefixed("stats", stats))
 
     linked = np.bincount(leaf, graph.volume > 0, count).astype(np.int64)
-    kept |= dict(zip(("sharer", "shared", "share"), shares_outside(graph, labels), strict=True))
+    kept |= {"sharer": owners(outward.indptr), "shared": outward.indices - len(leaf)}
+    kept["share"] = (outward.weights / graph.volume[kept["sharer"]]).astype(np.float32)
     kept |= {"mean": stats["mean"]} if "mean" in stats else {}
     # A leaf's heart is its densest site, or its vertex of greatest degree: a candidate for its cluster's exemplars.
     pulls = block["density"][: len(leaf)] if job.dimensions else graph.volume

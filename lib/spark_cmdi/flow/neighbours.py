@@ -29,7 +29,7 @@ from spark_cmdi.flow.rows import narrowed
 from spark_cmdi.flow.sites import checked_degree, settle_in
 from spark_cmdi.settings import KERNELS
 
-PROBES = 3  # The other blocks that an approximate query may go to.
+PROBES = 4  # The blocks that an approximate query may be put to, its own included.
 PLACE = 2**32 - 1
 
 

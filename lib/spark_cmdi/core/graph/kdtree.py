@@ -165,6 +165,14 @@ def _next_leaf(metric: Metric, boxes: Array, pack: Array, worst: Any, stack: Arr
 
 
 @jit
+def _aligned(rows: int) -> Array:
+    """Room for rows of lanes, none of which straddles a cache line."""
+    room = np.empty(rows * WIDTH + 8)
+    skip = -np.int64(room.ctypes.data) % 64 // 8
+    return room[skip : skip + rows * WIDTH].reshape(rows, WIDTH)
+
+
+@jit
 def search_tree(metric: Metric, x: Array, boxes: Array, queries: Array, bounds: Array, k: int) -> tuple[Array, Array]:
     """For each query the k nearest points within its bound on the rank, nearest first; all of them if k is 0.
 
@@ -176,7 +184,7 @@ def search_tree(metric: Metric, x: Array, boxes: Array, queries: Array, bounds: 
     mask = 1
     while mask < n:
         mask = 2 * mask + 1
-    pack, best, stack = np.empty((d, WIDTH)), np.empty((max(k, 1), WIDTH)), np.empty((64, 3), np.int64)
+    pack, best, stack = _aligned(d), _aligned(max(k, 1)), np.empty((64, 3), np.int64)
     tags, hits = best.view(np.int64), np.empty(0 if k else n, np.int64)
     starts, found = np.zeros(len(queries) + 1, np.int64), np.empty(len(queries) * k, np.int32)
     for base in range(0, len(queries), WIDTH):

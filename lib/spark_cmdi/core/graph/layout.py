@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_cmdi.core.arrays import grown
 from spark_cmdi.core.graph.metrics import Metric, accumulate, project
-from spark_cmdi.core.jit import Array, jit
+from spark_cmdi.core.jit import Array, inline, jit
 
 
 class Layout(NamedTuple):
@@ -58,26 +57,32 @@ def locate(layout: Layout, x: Array, hashes: Array) -> Array:
     return blocks
 
 
+@inline
+def _walk(layout: Layout, metric: Metric, x: Array, i: int, bound: float, spans: Array, blocks: Array) -> int:
+    """List the blocks that a point's ball may reach, nearest first, while there is room. Returns how many."""
+    spans[0, 0], spans[0, 1] = 0, len(layout.axis) + 1
+    depth, count = 1, 0
+    while depth and count < len(blocks):
+        depth -= 1
+        first, last = spans[depth, 0], spans[depth, 1]
+        while last - first > 1:
+            middle = (first + last) // 2
+            value, cut = x[i, layout.axis[middle - 1]], layout.value[middle - 1]
+            spans[depth, 0], spans[depth, 1] = (middle, last) if value < cut else (first, middle)
+            depth += accumulate(metric, 0.0, value, cut) <= bound
+            first, last = (first, middle) if value < cut else (middle, last)
+        blocks[count] = first
+        count += 1
+    return count
+
+
 @jit
 def reached(layout: Layout, metric: Metric, x: Array, bounds: Array, own: int, most: int) -> tuple[Array, Array]:
-    """Pairs (point, block), for up to `most` blocks other than `own` that each point's ball may reach, nearest first."""
-    points, blocks, count = np.empty(0, np.int32), np.empty(0, np.int32), 0
-    spans = np.empty((64, 2), np.int64)
+    """Pairs (point, block), for the blocks other than `own` among the `most` nearest that each ball may reach."""
+    spans, near, pairs = np.empty((64, 2), np.int64), np.empty(most, np.int32), [np.int64(0)][:0]
     for i in range(len(x)):
-        spans[0, 0], spans[0, 1] = 0, len(layout.axis) + 1
-        depth, start = 1, count
-        while depth and count - start < most:
-            depth -= 1
-            first, last = spans[depth, 0], spans[depth, 1]
-            while last - first > 1:
-                middle = (first + last) // 2
-                value, cut = x[i, layout.axis[middle - 1]], layout.value[middle - 1]
-                spans[depth, 0], spans[depth, 1] = (middle, last) if value < cut else (first, middle)
-                depth += accumulate(metric, 0.0, value, cut) <= bounds[i]
-                first, last = (first, middle) if value < cut else (middle, last)
-            if first != own:
-                if count == len(points):
-                    points, blocks = grown(points, 1024), grown(blocks, 1024)
-                points[count], blocks[count] = i, first
-                count += 1
-    return points[:count], blocks[:count]
+        for place in range(_walk(layout, metric, x, i, bounds[i], spans, near)):
+            if near[place] != own:
+                pairs.append(i << 32 | near[place])
+    packed = np.array(pairs)
+    return (packed >> 32).astype(np.int32), packed.astype(np.int32)

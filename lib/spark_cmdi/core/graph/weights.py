@@ -52,17 +52,20 @@ def weigh_lists(
     The other entries get zero. `mutual` promises that sites list each other, as they do within a radius.
     """
     weights, degrees = np.zeros(len(found), np.float32), np.zeros(len(x), np.int64)
-    mine = np.empty(kept.max() + 1, np.uint64)
+    mine, earlier = np.empty(kept.max() + 1, np.uint64), np.empty(kept.max() + 1, np.uint64)
     for i in range(len(x)):
-        count = 0
+        count = doubts = np.uint64(0)
         for e in range(np.uint64(starts[i]), np.uint64(starts[i] + kept[i])):
-            j = np.uint32(found[e])
-            listed = mutual or j == i
-            if not mutual:
-                for f in range(np.uint64(starts[j]), np.uint64(starts[j] + kept[j])):
-                    listed |= found[f] == i
-            mine[np.uint64(count)] = e
-            count += (j > i) | (not listed)
+            mine[count] = earlier[doubts] = e
+            count += np.uint64(found[e] > i)
+            doubts += np.uint64(found[e] < i)
+        # An edge to an earlier site is that site's to give, if it lists this one.
+        for doubt in range(np.uint64(0) if mutual else doubts):
+            j, listed = np.uint32(found[earlier[doubt]]), False
+            for f in range(np.uint64(starts[j]), np.uint64(starts[j] + kept[j])):
+                listed |= found[f] == i
+            mine[count] = earlier[doubt]
+            count += np.uint64(not listed)
         for m in range(count):
             e = mine[m]
             j = np.uint32(found[e])

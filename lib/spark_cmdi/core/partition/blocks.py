@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spark_cmdi.core.arrays import draw, group_by, grown
+from spark_cmdi.core.arrays import draw, group_by
 from spark_cmdi.core.jit import Array, jit
 from spark_cmdi.core.partition.graph import Graph, contract, row_sums
 from spark_cmdi.core.partition.objective import Goal, worth
@@ -41,17 +41,15 @@ def add_up_entries(count: int, targets: int, src: Array, dst: Array, weights: Ar
 @jit
 def border_pairs(graph: Graph, ghost_homes: Array, homes: int) -> tuple[Array, Array]:
     """Each (home, vertex) once, where the vertex has an edge to a ghost from that home. Sorted by vertex."""
-    n, count = len(graph.volume), 0
-    last, peers, vertices = np.full(homes, -1), np.empty(0, np.int32), np.empty(0, np.int32)
-    for u in range(n):
-        for e in range(graph.indptr[u], graph.indptr[u + 1]):
-            if graph.indices[e] >= n and last[ghost_homes[graph.indices[e] - n]] != u:
-                if count == len(peers):
-                    peers, vertices = grown(peers, 1024), grown(vertices, 1024)
-                peers[count], vertices[count] = ghost_homes[graph.indices[e] - n], u
+    n, count, indptr, indices = len(graph.volume), 0, graph.indptr, graph.indices
+    last, peers, vertices = np.full(homes, -1), np.empty(len(indices), np.int32), np.empty(len(indices), np.int32)
+    for u in range(n if len(ghost_homes) else 0):
+        for e in range(np.uint64(indptr[u]), np.uint64(indptr[u + 1])):
+            if indices[e] >= n and last[ghost_homes[indices[e] - n]] != u:
+                peers[count], vertices[count] = ghost_homes[indices[e] - n], u
                 last[peers[count]] = u
                 count += 1
-    return peers[:count], vertices[:count]
+    return peers[:count].copy(), vertices[:count].copy()
 
 
 @jit

@@ -127,30 +127,38 @@ def contract_values(graph: Graph, values: Array, labels: Array, coarse: Graph) -
 
 
 @jit
-def at_both_ends(graph: Graph, values: Array) -> Array:
-    """For each entry, its weight times the mean of its ends' values, which go on over the ghosts."""
-    result = np.empty(len(graph.indices), np.float32)
-    for u in range(len(graph.volume)):
-        for e in range(np.uint64(graph.indptr[u]), np.uint64(graph.indptr[u + 1])):
-            result[e] = graph.weights[e] * (values[u] + values[np.uint32(graph.indices[e])]) / 2
-    return result
+def leaving(graph: Graph, labels: Array, values: Array) -> tuple[Graph, Array]:
+    """The same vertices, each with its weight to its own part as `inner`, and one entry for each other part it touches.
 
-
-@jit
-def shares_outside(graph: Graph, labels: Array) -> tuple[Array, Array, Array]:
-    """(vertex, part, share of the vertex's weight) for each part, other than its own, that a vertex has edges to."""
-    size = len(graph.indices) + 1
-    vertices, parts, shares = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.float32)
+    Part p is ghost n + p. Also returns, per entry, the sum over its edges of the weight times the mean of their ends'
+    `values`. Labels and values go on over the ghosts.
+    """
+    n, size, indptr, indices, weights = (
+        len(graph.volume),
+        len(graph.indices),
+        graph.indptr,
+        graph.indices,
+        graph.weights,
+    )
+    starts, inner = np.zeros(n + 1, np.int64), graph.inner.copy()
+    parts, links, sums = np.empty(size, np.int32), np.empty(size), np.empty(size)
     place, outer, end = np.full(labels.max() + 1, -1), np.empty(len(labels) + 1, np.uint64), 0
-    for u in range(len(graph.volume)):
-        first, count = end, 0
-        for e in range(np.uint64(graph.indptr[u]), np.uint64(graph.indptr[u + 1])):
-            outer[np.uint64(count)] = e
-            count += labels[np.uint32(graph.indices[e])] != labels[u]
-        for e in outer[:count]:
-            part = labels[graph.indices[e]]
-            if place[part] < first:
-                place[part], vertices[end], parts[end], shares[end] = end, u, part, 0
+    for u in range(n):
+        count, inside = np.uint64(0), 0.0
+        for e in range(np.uint64(indptr[u]), np.uint64(indptr[u + 1])):
+            leaves = labels[np.uint32(indices[e])] != labels[u]
+            outer[count] = e
+            count += np.uint64(leaves)
+            inside += weights[e] * np.float32(not leaves)
+        for o in range(count):
+            v, weight = np.uint32(indices[outer[o]]), weights[outer[o]]
+            part = np.uint32(labels[v])
+            if place[part] < starts[u]:
+                place[part], parts[end], links[end], sums[end] = end, n + part, 0, 0
                 end += 1
-            shares[place[part]] += graph.weights[e] / graph.volume[u]
-    return vertices[:end].copy(), parts[:end].copy(), shares[:end].copy()
+            links[place[part]] += weight
+            sums[place[part]] += weight * (values[u] + values[v]) / 2
+        starts[u + 1], inner[u] = end, inner[u] + inside
+    return Graph(starts, parts[:end].copy(), links[:end].astype(np.float32), graph.volume, inner, graph.rows), sums[
+        :end
+    ]

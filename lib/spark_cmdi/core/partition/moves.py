@@ -3,6 +3,8 @@
 Labels are int32 in [0, n). A table holds a row for each possible cell; ghosts count towards cuts only.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from spark_cmdi.core.arrays import draw
@@ -12,6 +14,7 @@ from spark_cmdi.core.partition.objective import UNBOUNDED, Goal, worth
 
 INNER, VOLUME, WORTH, LINK = range(4)
 WINDOW = 4096
+MOST_SWEEPS = 20
 HUB = 3  # A hub has this many times its proposer's volume. Near equals must choose each other, or cells snowball.
 SLACK = 1e-9  # A gain counts if it is above this share of the mover's volume.
 
@@ -132,11 +135,78 @@ def merge_within(graph: Graph, cells: Array, order: Array, goal: Goal) -> Array:
     return labels
 
 
-@jit
-def move_vertices(graph: Graph, labels: Array, inner: Array, order: Array, goal: Goal) -> Array:
-    """Move vertices to their best cell, or out on their own, until no neighbour of a mover wants to follow.
+class _Cells(NamedTuple):
+    """What is kept of each cell while vertices move."""
 
-    `inner` is each cell's inner weight, and may stop at the last cell in use. Changes `labels`, and returns the new inner weights.
+    table: Array
+    rows: Array
+    members: Array
+    unused: Array  # A stack of the empty cells; the last item is its height.
+
+
+@inline
+def _move_one(graph: Graph, u: int, labels: Array, cells: _Cells, touched: Array, goal: Goal) -> bool:
+    """Move a vertex to its best cell, or out on its own, if that gains."""
+    table, rows, members, unused = cells
+    own, seen = labels[u], _gather(graph, u, labels, table, touched)
+    held = graph.inner[u] + 2 * table[own, LINK]
+    if seen == 1 and touched[0] == own and graph.inner[u] == 0:
+        table[own, LINK] = 0
+        return False
+    cell, added, link = _best(graph, u, own, table, touched, seen, rows, goal)
+    stays = table[own, WORTH]
+    if members[own] > 1:
+        stays -= worth(table[own, INNER] - held, table[own, VOLUME] - graph.volume[u], goal)
+        apart = worth(graph.inner[u], graph.volume[u], goal) if graph.inner[u] else 0.0
+        if apart > added:
+            cell, added, link = unused[unused[-1] - 1], apart, 0.0
+    if added - stays <= SLACK * graph.volume[u] + 1e-14 * (table[own, WORTH] + table[cell, WORTH]):
+        return False
+    unused[-1] -= members[cell] == 0
+    _add(table, cell, graph.inner[u] + 2 * link, graph.volume[u], goal)
+    _add(table, own, -held, -graph.volume[u], goal)
+    labels[u] = cell
+    members[cell], members[own] = members[cell] + 1, members[own] - 1
+    rows[cell], rows[own] = rows[cell] + graph.rows[u], rows[own] - graph.rows[u]
+    if members[own] == 0:
+        table[own, INNER] = table[own, VOLUME] = table[own, WORTH] = 0
+        unused[unused[-1]] = own
+        unused[-1] += 1
+    return True
+
+
+@inline
+def _sweep(
+    graph: Graph, labels: Array, cells: _Cells, order: Array, due: Array, waiting: Array, touched: Array, goal: Goal
+) -> int:
+    """Give each vertex that is due a turn, and count the moves. A mover's neighbours in other cells become due."""
+    n, moves = len(labels), 0
+    for start in range(0, n, WINDOW):
+        # Each window settles while it is in the cache. `waiting` is a ring.
+        head = tail = 0
+        for i in range(start, min(start + WINDOW, n)):
+            waiting[np.uint64(tail)] = order[i]
+            tail += due[np.uint32(order[i])]
+        while head != tail:
+            u = waiting[head % (2 * WINDOW)]
+            head, due[u] = head + 1, False
+            if _move_one(graph, u, labels, cells, touched, goal):
+                moves += 1
+                for e in range(np.uint64(graph.indptr[u]), np.uint64(graph.indptr[u + 1])):
+                    v = np.uint32(graph.indices[e])
+                    if v < n:
+                        fresh = (labels[v] != labels[u]) & ~due[v]
+                        waiting[tail % (2 * WINDOW)], due[v] = v, due[v] | fresh
+                        tail += fresh & (v // WINDOW == u // WINDOW)
+    return moves
+
+
+@jit
+def move_vertices(graph: Graph, labels: Array, inner: Array, seed: int, goal: Goal) -> Array:
+    """Move vertices until no neighbour of a mover wants to follow, or for MOST_SWEEPS.
+
+    `inner` is each cell's inner weight, and may stop at the last cell in use. Changes `labels`, and returns the new
+    inner weights.
     """
     n = len(labels)
     volume, rows, members = np.zeros(n), np.zeros(n, np.int64), np.zeros(n, np.int32)
@@ -144,51 +214,13 @@ def move_vertices(graph: Graph, labels: Array, inner: Array, order: Array, goal:
         volume[labels[u]] += graph.volume[u]
         rows[labels[u]] += graph.rows[u]
         members[labels[u]] += 1
-    table, touched = _table(inner, volume, goal), np.empty(n + 1, np.uint32)
-    unused, spare = np.empty(n + 1, np.int32), 0
+    unused = np.zeros(n + 2, np.int32)
     for cell in range(n):
-        unused[spare] = cell
-        spare += members[cell] == 0
-    waiting, queued = np.empty(n + 1, np.int32), np.ones(n + 1, np.bool_)
-    head = tail = 0
-    for start in range(0, n, WINDOW):
-        for i in range(start, min(start + WINDOW, n)):
-            waiting[tail] = order[i]
-            tail = 0 if tail == n else tail + 1
-        # Each window settles while it is in the cache.
-        while head != tail:
-            u = waiting[head]
-            head = 0 if head == n else head + 1
-            queued[u], own = False, labels[u]
-            seen = _gather(graph, u, labels, table, touched)
-            held = graph.inner[u] + 2 * table[own, LINK]
-            if seen == 1 and touched[0] == own and graph.inner[u] == 0:
-                table[own, LINK] = 0
-                continue
-            cell, added, link = _best(graph, u, own, table, touched, seen, rows, goal)
-            stays = table[own, WORTH]
-            if members[own] > 1:
-                stays -= worth(table[own, INNER] - held, table[own, VOLUME] - graph.volume[u], goal)
-                apart = worth(graph.inner[u], graph.volume[u], goal) if graph.inner[u] else 0.0
-                if apart > added:
-                    cell, added, link = unused[spare - 1], apart, 0.0
-            if added - stays <= SLACK * graph.volume[u] + 1e-14 * (table[own, WORTH] + table[cell, WORTH]):
-                continue
-            spare -= members[cell] == 0
-            _add(table, cell, graph.inner[u] + 2 * link, graph.volume[u], goal)
-            _add(table, own, -held, -graph.volume[u], goal)
-            labels[u] = cell
-            members[cell], members[own] = members[cell] + 1, members[own] - 1
-            rows[cell], rows[own] = rows[cell] + graph.rows[u], rows[own] - graph.rows[u]
-            if members[own] == 0:
-                table[own, INNER] = table[own, VOLUME] = table[own, WORTH] = 0
-                unused[spare] = own
-                spare += 1
-            for e in range(np.uint64(graph.indptr[u]), np.uint64(graph.indptr[u + 1])):
-                v = np.uint32(graph.indices[e])
-                if v < n:
-                    fresh = (labels[v] != cell) & ~queued[v]
-                    waiting[tail], queued[v] = v, queued[v] | fresh
-                    tail += fresh
-                    tail = 0 if tail > n else tail
-    return table[:, INNER].copy()
+        unused[unused[-1]] = cell
+        unused[-1] += members[cell] == 0
+    cells, order = _Cells(_table(inner, volume, goal), rows, members, unused), visiting_order(n, seed + n)
+    due, waiting, touched = np.ones(n, np.bool_), np.empty(2 * WINDOW, np.uint32), np.empty(n + 1, np.uint32)
+    for _ in range(MOST_SWEEPS):
+        if not _sweep(graph, labels, cells, order, due, waiting, touched, goal) or n <= WINDOW:
+            break
+    return cells.table[:, INNER].copy()

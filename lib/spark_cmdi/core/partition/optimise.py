@@ -33,11 +33,6 @@ def merge_rounds(graph: Graph, labels: Array, goal: Goal) -> tuple[Array, Trace]
 
 
 @jit
-def _move(graph: Graph, labels: Array, inner: Array, goal: Goal, seed: int) -> Array:
-    return move_vertices(graph, labels, inner, visiting_order(len(labels), seed + len(labels)), goal)
-
-
-@jit
 def _improve(graph: Graph, cells: Array, inner: Array, goal: Goal, seed: int, split: bool) -> tuple[Array, Array]:
     """One pass: merge vertices into pieces of their cells, move the pieces, and so on up; then move back down.
 
@@ -57,13 +52,13 @@ def _improve(graph: Graph, cells: Array, inner: Array, goal: Goal, seed: int, sp
             coarse[pieces[u]] = names[cells[u]]
         levels.append((graph, pieces))
         graph, cells, split = contract(graph, pieces, count, count), coarse, True
-        inner = _move(graph, cells, coarse_inner, goal, seed)
+        inner = move_vertices(graph, cells, coarse_inner, seed, goal)
     while levels:
         graph, pieces = levels.pop()
         for u in range(len(pieces)):
             pieces[u] = cells[pieces[u]]
         cells = pieces
-        inner = _move(graph, cells, inner, goal, seed + 1)
+        inner = move_vertices(graph, cells, inner, seed + 1, goal)
     return cells, inner
 
 
@@ -111,7 +106,7 @@ def _challenge(graph: Graph, labels: Array, goal: Goal, seed: int, tries: int) -
                     rival[u] = pool
                 elif rival[u] == pool:
                     rival[u] = u
-        inner = _move(graph, rival, cell_totals(graph, rival)[0], goal, stream)
+        inner = move_vertices(graph, rival, cell_totals(graph, rival)[0], stream, goal)
         labels = _better_of(graph, labels, _improve(graph, rival, inner, goal, stream, attempt >= 0)[0], goal)
     return labels
 
@@ -123,7 +118,7 @@ def refine(graph: Graph, labels: Array, goal: Goal, seed: int, passes: int, trie
     """
     labels, inner = labels.copy(), cell_totals(graph, labels)[0]
     trace = [_state(graph, labels, inner, goal)]
-    inner = _move(graph, labels, inner, goal, seed)
+    inner = move_vertices(graph, labels, inner, seed, goal)
     for step in range(passes):
         trace.append(_state(graph, labels, inner, goal))
         labels, inner = _improve(graph, labels, inner, goal, seed + 104729 * step, step > 0)

@@ -1,0 +1,136 @@
+"""Times whole processes beside their peers: `python -m tests.benchmarks.speed FOLDER [SUITE ...]`.
+
+FOLDER keeps the generated inputs, and gets results.csv and results.png. Run nothing else meanwhile.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import psutil
+
+from tests.benchmarks.inputs import make
+
+M, MOST_BYTES = 10**6, 20 * 2**30
+CITY = f"city-{10 * M}"
+# A line is INPUT, then a job with its options or a name in contenders.py. Each suite's first line is its yardstick.
+# `@N` as an input is the output of line N, and `<F` stops a peer at F times the yardstick's time.
+SUITES = {
+    "demo": ["- demo", "city-10000 spark_start"],
+    "city": [f"{CITY} cluster", f"{CITY} estimator", f"{CITY} pipeline"],
+    "million": [f"city-{M} {name}" for name in ("estimator", "fast_hdbscan", "genie", "pipeline", "hdbscan <10", "cluster")],
+    "spark": [
+        f"{CITY} cluster", f"{CITY} spark_kmeans <10", f"{CITY} graph --id id", "@2/edges spark_label_propagation <10",
+        f"{CITY} spark_sedona_dbscan <10",
+    ],
+    "shapes": [f"{kind}-{10 * M} cluster" for kind in ("even", "skewed", "repeats")],
+    "lake": [
+        f"{CITY} cluster", f"groups-{10 * M} cluster --by group", f"{CITY}.csv cluster", f"{CITY}.csv spark_parse",
+        f"{CITY} cluster --eps 1", f"{CITY} spark_ml",
+    ],
+    "nightly": [
+        f"{CITY} cluster", f"tomorrow-{10 * M} assign @0", f"tomorrow-{10 * M} cluster --previous @0", "@0 cut --clusters 50",
+    ],
+    "cores": [f"{CITY} cluster", f"{CITY} cluster --master local[1] one-core"],
+    "small": [f"city-{rows} {name}" for rows in (10_000, M) for name in ("cluster", "spark_ml", "estimator")],
+    "vectors": [
+        "vectors128-100000 graph --id id --features x", "vectors128-100000 brute_force",
+        "vectors16-100000 cluster --features x", "vectors16-100000 estimator",
+    ],
+    "approximate": [f"vectors128-{M} cluster --features x --approximate"],
+    "long": [f"vectors768-{M} cluster --features x --approximate"],
+    "roads": [f"roads-{M} partition", f"roads-{M} spark_label_propagation <10"],
+    "social": [f"social-{M} partition", f"social-{M} spark_label_propagation <10"],
+    "hubs": [f"star-{M} partition", f"pairs-{5 * M} partition"],
+    "memory": [f"depot-{50 * M} cluster", f"wide-{M} cluster"],
+    "huge": [f"{CITY} cluster", f"city-{100 * M} cluster"],
+    "huge-graph": [f"social-{100 * M} partition"],
+}  # fmt: skip
+
+
+def _memory(processes):
+    """Resident bytes. Mapped files are left out: the system drops them at will, and scratch is read that way."""
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            info = process.memory_info()
+            total += info.rss - info.shared
+    return total
+
+
+def measure(command, limit, one_core):
+    """Seconds, the peak memory of the whole process tree in GB, and how it ended."""
+    pin = (lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})) if one_core else None
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=pin)
+    while True:
+        with contextlib.suppress(psutil.TimeoutExpired):
+            ending = "failed" if process.wait(0.2) else "finished"
+            break
+        family = [process, *process.children(recursive=True)]
+        peak = max(peak, _memory(family))
+        if time.perf_counter() - start > limit or peak > MOST_BYTES:
+            for member in family:
+                with contextlib.suppress(psutil.Error):
+                    member.kill()
+            ending = "stopped"
+            break
+    return {"seconds": round(time.perf_counter() - start, 1), "peak_gb": round(peak / 1e9, 1), "ending": ending}
+
+
+def _quality(output):
+    if not (output / "summary.json").exists():
+        return {}
+    summary = json.loads((output / "summary.json").read_text())
+    found = {"di": summary["cells"]["di"], "clusters": summary["clusters"]["count"]} if "cells" in summary else {}
+    return found | {"recall": summary.get("recall"), "stages": json.dumps(summary["timings"])}
+
+
+def run_suite(name, folder):
+    runs, rows = folder / "runs", []
+    shutil.rmtree(runs, ignore_errors=True)
+    runs.mkdir(parents=True)
+    for index, line in enumerate(SUITES[name]):
+        source, program, *options = (f"{runs}/{word[1:]}" if word[0] == "@" else word for word in line.split())
+        sources = [] if source == "-" else [source if line[0] == "@" else str(make(folder, source))]
+        limit = float(options.pop()[1:]) * rows[0]["seconds"] if "<" in line else float("inf")
+        one_core = "one-core" in options and options.pop()
+        if program == "assign":
+            sources.insert(0, options.pop())
+        ours = program in ("demo", "cluster", "graph", "partition", "assign", "cut")
+        module, output = "spark_cmdi" if ours else "tests.benchmarks.contenders", runs / str(index)
+        row = measure([sys.executable, "-m", module, program, *sources, str(output), *options], limit, one_core)
+        ratio = round(row["seconds"] / (rows[0] if rows else row)["seconds"], 2)
+        rows.append({"suite": name, "run": line, "ratio": ratio} | row | _quality(output))
+        print(rows[-1], flush=True)
+    shutil.rmtree(runs)
+    return pd.DataFrame(rows)
+
+
+def main():
+    import matplotlib.pyplot as plt
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("suites", nargs="*", default=list(SUITES), help=f"any of {', '.join(SUITES)}; all by default")
+    arguments = parser.parse_args()
+    folder = arguments.folder.resolve()
+    table = pd.read_csv(folder / "results.csv") if (folder / "results.csv").exists() else pd.DataFrame({"suite": []})
+    for name in arguments.suites:
+        table = pd.concat([table[table.suite != name], run_suite(name, folder)], ignore_index=True)
+        table.to_csv(folder / "results.csv", index=False)
+    table.index = table.suite + ": " + table.run + table.ending.map(lambda end: f" ({end})" * (end != "finished"))
+    table[::-1].plot.barh(y=["seconds", "peak_gb"], subplots=True, layout=(1, 2), sharex=False, sharey=True, legend=False,
+                          figsize=(13, 1 + len(table) / 4))  # fmt: skip
+    plt.savefig(folder / "results.png", bbox_inches="tight")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+import json
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from spark_cmdi import CMDI
+from tests.reference.graphs import figures
+from tests.samples import edges_of, matrix_of
+
+TRIANGLES = [("007", "7", 2), ("7", "007", 3), ("7", "é", 5), ("é", "007", 5), ("é", "x", 0.1), ("é", "é", 9)]
+TRIANGLES += [("x", "y", 5), ("y", "z", 5), ("z", "x", 5), ("alone", "alone", 1)]
+
+
+@pytest.fixture
+def triangles():
+    return pd.DataFrame(TRIANGLES, columns=["src", "dst", "weight"])
+
+
+def test_weights_repeats_loops_and_text_ids(job, triangles):
+    run = job("partition", triangles, ..., "--clusters", "cells")
+    assert sorted(run.labels.groupby("cell").id.agg(list)) == [["007", "7", "é"], ["alone"], ["x", "y", "z"]]
+    summary = run.summary
+    assert (summary["edges"], summary["self_loops"], summary["volume"]) == (7, 2, pytest.approx(60.2))
+    assert sorted(run.table("clusters").cut) == pytest.approx([0, 0.1, 0.1])
+
+
+@pytest.mark.parametrize(("column", "value"), [("weight", -1), ("weight", None), ("weight", np.inf), ("dst", None)])
+def test_bad_edges_are_counted_with_an_example(job, triangles, column, value):
+    triangles.loc[[6, 8], column] = value
+    for message in (
+        job.refusal("partition", triangles, ...),
+        job.refusal("score", triangles, triangles.assign(id="x"), "--label", "src"),
+    ):
+        assert message.startswith("2 edges have")
+        assert "src 'x'" in message
+
+
+def test_blocks_on_spark_give_the_estimators_labels(job):
+    edges = edges_of(nx.planted_partition_graph(4, 100, 0.15, 0.004, seed=0))
+    model = CMDI(metric="precomputed", block_size=150).fit(matrix_of(edges))
+    run = job(
+        "partition",
+        job.save(edges.sample(frac=1, random_state=0)[["src", "dst"]].astype("int32"), 3),
+        ...,
+        "--block-size",
+        150,
+    )
+    assert run.labels.id.dtype == "int32"
+    assert np.array_equal(run.labels[["cell", "cluster"]], np.c_[model.cells_, model.labels_])
+    assert run.summary["clusters"]["di"] == pytest.approx(
+        figures(edges, dict(enumerate(model.labels_)))["di"], rel=1e-6
+    )
+
+
+def test_a_prior_file_cut_and_previous(job):
+    edges = edges_of(nx.ring_of_cliques(6, 5)).replace({"src": {0: 2**63 - 1}})
+    prior = pd.DataFrame({"id": [*range(1, 10), 999], "team": "a"})
+    run = job("partition", edges, ..., "--prior", prior, "--optimizer", "gdimaop", "--clusters", "cells")
+    assert run.labels.id.iloc[-1] == 2**63 - 1
+    assert run.labels.cell[:9].nunique() == 1
+    assert job("cut", run, ..., "--clusters", 2).labels.cluster.nunique() == 2
+    later = job("partition", edges, ..., "--previous", run, "--clusters", "cells")
+    assert later.labels.cluster[10:28].equals(run.labels.cluster[10:28])
+    assert later.summary["changes"]["split"] == 2
+
+
+def test_score_takes_anybodys_labels(job, triangles):
+    labels = pd.DataFrame({"id": ["007", "7", "7", "é", "x", "y", "other"], "mine": [1, 1, 1, 1, -1, None, 5]})
+    scored = json.loads(job.printed("score", triangles, labels, "--label", "mine"))
+    expected = figures(triangles, {"007": 1, "7": 1, "é": 1})
+    assert {key: scored[key] for key in expected} == pytest.approx(expected)
+    labels.loc[2, "mine"] = 2
+    assert "such as '7'" in job.refusal("score", triangles, labels, "--label", "mine")

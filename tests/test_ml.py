@@ -1,0 +1,56 @@
+import networkx as nx
+import numpy as np
+import pytest
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.feature import VectorAssembler
+from pyspark.sql import functions as F
+
+import spark_cmdi
+from spark_cmdi.ml import CMDI, CMDIModel, neighbour_graph, partition
+from tests.samples import edges_of, neighbour_edges, town
+
+
+def predictions(frame, name="prediction"):
+    return [row[name] for row in frame.sort("id").collect()]
+
+
+def test_a_saved_pipeline_gives_the_estimators_labels(spark, tmp_path):
+    points = town(800)
+    frame, before = spark.createDataFrame(points.assign(status="mine")), spark.sql("SET").collect()
+    stages = [
+        VectorAssembler(inputCols=["lat", "lon"], outputCol="features"),
+        CMDI(k=8, standardize=True).setClusters(5),
+    ]
+    Pipeline(stages=stages).save(str(tmp_path / "unfitted"))
+    Pipeline.load(str(tmp_path / "unfitted")).fit(frame).save(str(tmp_path / "fitted"))
+    model = PipelineModel.load(str(tmp_path / "fitted"))
+    result, expected = model.transform(frame), spark_cmdi.CMDI(8, 5, standardize=True).fit(points[["lat", "lon"]])
+    assert result.columns == ["id", "lat", "lon", "status", "features", "prediction"]
+    assert predictions(result) == expected.labels_.tolist()
+    assert model.stages[1].summary["clusters"]["count"] == model.stages[1].clusters_.count() == 5
+    assert spark.sql("SET").collect() == before
+
+
+def test_input_is_evaluated_once_and_a_model_can_be_saved_over_itself(spark, tmp_path):
+    frame, path = spark.createDataFrame(town(300)), str(tmp_path / "model")
+    CMDI(latCol="lat", lonCol="lon", cellCol="cell").fit(frame).save(path)
+    CMDIModel.load(path).write().overwrite().save(path)
+    seen = spark.sparkContext.accumulator(0)
+    counted = frame.withColumn("n", F.udf(lambda value: seen.add(1) or value, "long")("id"))
+    result = CMDIModel.load(path).transform(counted)
+    assert predictions(result, "cell") == spark_cmdi.CMDI(lat="lat", lon="lon").fit(town(300)).cells_.tolist()
+    assert seen.value == 300
+    with pytest.raises(ValueError, match="already has a column"):
+        CMDIModel.load(path).transform(result)
+
+
+def test_graphframes_in_and_out(spark):
+    from graphframes import GraphFrame
+
+    points = town(300)
+    graph = neighbour_graph(spark.createDataFrame(points), k=4)
+    expected = neighbour_edges(points[["lat", "lon"]].to_numpy(), "haversine", k=4)
+    assert (graph.vertices.count(), graph.edges.count()) == (300, len(expected))
+    ring = GraphFrame(spark.range(31), spark.createDataFrame(edges_of(nx.ring_of_cliques(6, 5))))
+    cells = np.array(predictions(partition(ring, clusters="cells"), "cell"))
+    assert np.array_equal(cells, np.arange(31) // 5)
