@@ -25,7 +25,7 @@ PRELOADED = ("pyspark.worker", "pyarrow.compute", "pandas", "spark_cmdi.core.arr
 
 @contextmanager
 def standby(folder: str, env: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """Keep a standby, listening in the session's own `folder`. The value is the variables by which a daemon finds it."""
+    """Keep a standby in the session's own `folder`. The value is the variables by which a daemon finds it."""
     address = os.path.join(folder, "standby")
     with ExitStack() as stack:
         with suppress(OSError), socket.socket(socket.AF_UNIX) as listener:  # The path may be too long for a socket.
