@@ -9,12 +9,13 @@ Background rows are left out of the score, and a tool's own noise is one more cl
 
 import argparse
 import random
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.cluster import KMeans
+from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from spark_cmdi import CMDI
@@ -38,14 +39,16 @@ def next_night(yesterday, today):
 
 
 def point_scores(x, truth):
-    from fast_hdbscan import HDBSCAN
+    import fast_hdbscan
     from genieclust import Genie
 
     model, number = CMDI().fit(x), len(set(truth) - {0})
+    # The quicker HDBSCAN is exact only in few dimensions.
+    hdbscan = fast_hdbscan.HDBSCAN if x.shape[1] <= 8 else partial(HDBSCAN, algorithm="brute", copy=True)
     found = {
         "auto": model.labels_,
         "mdl": model.cut("mdl").labels_,
-        **{f"HDBSCAN {size}": HDBSCAN(min_cluster_size=size).fit_predict(x) for size in (15, 50)},
+        **{f"HDBSCAN {size}": hdbscan(min_cluster_size=size).fit_predict(x) for size in (15, 50)},
         "given N": model.cut(number).labels_,
         "Genie, given N": Genie(number).fit_predict(x),
         "KMeans, given N": KMeans(number, n_init=3, random_state=0).fit_predict(x),

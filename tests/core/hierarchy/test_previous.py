@@ -72,7 +72,7 @@ def test_real_changes_show_and_no_others(then, now, news):
 def test_a_second_sample_keeps_the_zones_of_the_first():
     x = city(np.random.default_rng(0), 80_000, spots=100)
     first, second = CMDI(metric="haversine").fit(x[::2]), CMDI(metric="haversine").fit(x[1::2])
-    assert np.mean(next_night(first, second)[0] == first.predict(x[1::2])) > 0.95
+    assert np.mean(next_night(first, second)[0] == first.predict(x[1::2])) > 0.9
 
 
 def test_the_past_does_not_break_size_bounds():

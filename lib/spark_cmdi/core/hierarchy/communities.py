@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from spark_cmdi.core.partition.graph import Graph, contract, row_sums, select
 
 COARSEST = 0.3  # The last resolution tried.
 SWEEPS = 8
+GRACE = 3.0  # Bits by which a graph of a few edges gets the benefit of the doubt, and one of a few cells does not.
 SURETY = 0.15  # Groups of L cells must save this times ln L of their cost: a search among more finds more by chance.
 
 
@@ -49,29 +51,32 @@ def _shortest(graph: Graph, whole: Array, vertices: Array, squares: float) -> tu
     between cells alone, and charges only for the cells' labels.
     """
     cut, outer_squares = row_sums(graph.indptr, graph.weights), float(np.square(graph.weights, dtype=float).sum())
-    unit = squares / graph.volume.sum()
-    between, unit = (
-        min(unit, outer_squares / cut.sum()),
-        max(unit, (squares - outer_squares) / (graph.inner.sum() or 1)),
+    usual = squares / graph.volume.sum()
+    heavy, light = (
+        max(usual, (squares - outer_squares) / (graph.inner.sum() or 1)),
+        min(usual, outer_squares / cut.sum()),
     )
-
     surety = max(SURETY * math.log(len(whole)), 1.1)
 
-    def gains(labels: Array, coarse: Graph) -> Array:
-        outer = coarse.inner - np.bincount(labels, graph.inner)
-        of_cells = saving(outer / between, np.bincount(labels, cut) / between, np.bincount(labels, cut**2) / between**2)
-        return np.array([
-            saving(coarse.inner / unit, coarse.volume / unit) - nml.code_length_of_sizes(np.bincount(labels, vertices)),
-            of_cells - surety * nml.code_length_of_sizes(np.bincount(labels)) - 3 * (len(outer) > whole.max() + 1),
-        ])  # fmt: skip
+    def of_vertices(labels: Array, coarse: Graph) -> float:
+        saved = saving(coarse.inner / heavy, coarse.volume / heavy)
+        return saved + min(saved, GRACE) - nml.code_length_of_sizes(np.bincount(labels, vertices))
 
-    best, most = [(whole, COARSEST / 4)] * 2, gains(whole, _contracted(graph, whole))
-    for labels, coarse, resolution in _ladder(graph):
-        for code, gain in enumerate(gains(labels, coarse)):
-            if gain > most[code] + 1e-6 and (code == 0 or 2 * len(coarse.volume) <= len(labels)):
-                best[code], most[code] = (labels, resolution), gain
-    labels, resolution = best[best[0][0] is whole]
-    return labels, resolution / graph.volume.sum()
+    def of_cells(labels: Array, coarse: Graph) -> float:
+        if 2 * len(coarse.volume) > len(labels) and labels is not whole:
+            return -math.inf
+        outer, ends = (coarse.inner - np.bincount(labels, graph.inner)) / light, cut / light
+        saved = saving(outer, np.bincount(labels, ends), np.bincount(labels, ends**2))
+        return saved - surety * nml.code_length_of_sizes(np.bincount(labels)) - GRACE * (labels is not whole)
+
+    rungs = [
+        (of_vertices(labels, coarse), of_cells(labels, coarse), labels, resolution)
+        for labels, coarse, resolution in chain([(whole, _contracted(graph, whole), COARSEST / 4)], _ladder(graph))
+    ]
+    best = max(rungs, key=lambda rung: round(rung[0], 6))
+    if best is rungs[0]:
+        best = max(rungs, key=lambda rung: round(rung[1], 6))
+    return best[2], best[3] / graph.volume.sum()
 
 
 def _contracted(graph: Graph, labels: Array) -> Graph:

@@ -3,13 +3,13 @@
 import numpy as np
 
 from spark_cmdi.core.forest import groups, sides
-from spark_cmdi.core.hierarchy.steady import Votes, steadied
+from spark_cmdi.core.hierarchy.steady import Partitions, Votes, steadied
 from spark_cmdi.core.hierarchy.tree import Tree
 from spark_cmdi.core.jit import Array
 from spark_cmdi.errors import InputError
 from spark_cmdi.settings import Level
 
-SURELY_ONE, SURELY_TWO = -0.8, 1.5  # Where a merge's margin lies between these, the previous run decides.
+SURELY_ONE, SURELY_TWO = -1.0, 1.5  # Where a merge's margin lies between these, the previous run decides.
 
 
 def choose(tree: Tree, level: Level, max_size: int | None, previous: Votes | None = None) -> Array:
@@ -42,7 +42,7 @@ def choose(tree: Tree, level: Level, max_size: int | None, previous: Votes | Non
     if previous and level.clusters == "auto":
         surely, possibly = after(merged & (tree["margin"] < SURELY_ONE)), after(merged | (tree["margin"] < SURELY_TWO))
         sizes = range(least, (max_size or rows.sum()) + 1)
-        group = steadied((surely, group, possibly), rows, tree["density"], previous, sizes)
+        group = steadied(Partitions(surely, group, possibly), rows, tree["density"], previous, sizes)
     return np.where(noise, -1, _numbered(group, rows, least))
 
 

@@ -9,6 +9,7 @@ PERSISTED, SPLIT, MERGED, APPEARED, VANISHED = range(len(CHANGES))
 
 FADED = 1 / 3  # A cluster that loses its number has vanished, not merged, if its rows fell below this share.
 SURPLUS = 2 / 3  # One that gets a fresh number has appeared, not split off, if this share of its rows is new.
+CHANCE = 2  # Standard deviations by which a count of rows may differ for no reason.
 
 
 def carry_numbers(
@@ -36,7 +37,9 @@ def carry_numbers(
     links = links[np.argsort(-np.minimum(rows, expected[old] ** 2 / rows.clip(1))[links], kind="stable")]
     new, old, rows = new[links], old[links], rows[links]
     heir, passed = np.zeros(count, np.int64), np.zeros(span, bool)
-    for cluster, previous in zip(new.tolist(), old.tolist(), strict=True):
+    # A hot spot on ground that held few rows is news, however wholly it lies in one previous cluster.
+    known_rows = rows - CHANCE * np.sqrt(rows) - expected[old] < SURPLUS * rows
+    for cluster, previous in zip(new[known_rows].tolist(), old[known_rows].tolist(), strict=True):
         if not heir[cluster] and not passed[previous]:
             heir[cluster], passed[previous] = previous, True
     numbers = np.where(heir > 0, known[heir], next_number + np.cumsum(heir == 0) - 1)

@@ -19,7 +19,8 @@ from spark_cmdi.core.partition.objective import quick_ln
 
 SHARPNESS = 4.0  # The power of the mean along a border, so that its densest stretch counts most.
 STRIDE, CHASM = 1.7, 0.6  # Leaves further apart than STRIDE lower the density between them by CHASM for each unit more.
-HIGHER, MOST_HIGHER = 0.35, 1.8  # A valley is measured from the lower peak, plus this part of the way to the higher.
+HIGHER, MOST_HIGHER = 0.35, 1.2  # A valley is measured from the lower peak, plus this part of the way to the higher.
+BACKDROP = 4.0  # But a group this much thinner than the other may be mere background, and needs a peak of its own.
 THREAD = 0.12  # The least that a border weighs, in the volume of one site.
 BRIDGE = 1e-9  # The weight that joins islands, likewise.
 VALLEY, THINNESS, ALLOWANCE = 2.4, 5.5, 3.2  # The terms of the evidence.
@@ -76,7 +77,8 @@ def _judge(least_growth: float, allowance: float, crowded: float, table: Array, 
         border = weight * sites / (table[i, VOLUME] + table[j, VOLUME])
         width = quick_ln(border + THREAD)
         low, high = min(table[i, PEAK], table[j, PEAK]), max(table[i, PEAK], table[j, PEAK])
-        valley = low + HIGHER * min(high - low, MOST_HIGHER) - quick_ln(pairs.sums[e, 1] / weight) / SHARPNESS
+        summit = low + HIGHER * max(min(high - low, MOST_HIGHER, BACKDROP - (high - low)), 0.0)
+        valley = summit - quick_ln(pairs.sums[e, 1] / weight) / SHARPNESS
         score[e] = width - BY_SIZE * size - BY_VALLEY * valley
 
         # In D dimensions, a cut through a solid of n sites is about n^(1 - 1/D) wide. Thin shapes break by chance.
