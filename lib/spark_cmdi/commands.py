@@ -43,22 +43,22 @@ COMMANDS = {
         ("calls.parquet communities --src caller --dst callee --weight minutes", "roads.txt out --prior districts.csv"),
     ),
     "score": Command(
-        "edges.score", "EDGES LABELS", "Print the decoding information of anybody's labels.",
+        "score.score", "EDGES LABELS", "Print the decoding information of anybody's labels.",
         (s.LabelColumns, s.EdgeColumns, s.Source, s.Platform),
         ("network/edges zones/labels --label cluster",),
     ),
     "cut": Command(
-        "stored.cut", "RUN OUTPUT", "Take another level of a finished run.",
+        "cut.cut", "RUN OUTPUT", "Take another level of a finished run.",
         (*_LEVELS, s.Platform),
         ("zones districts --clusters 20",),
         (*_POINTS, s.EdgeColumns, s.Cells, s.Blocking),
     ),
     "assign": Command(
-        "stored.assign", "RUN INPUT OUTPUT", "Label new points from a finished run.",
-        (s.PointColumns, s.Source, s.Tables, s.Platform),
+        "assign.assign", "RUN INPUT OUTPUT", "Label new points from a finished run.",
+        (s.PointColumns, s.Source, s.Platform),
         ("zones today.parquet labelled",),
     ),
-    "report": Command("stored.report", "RUN", "Write a run's report again.", (s.Platform,), ("zones",)),
+    "report": Command("report.report", "RUN", "Write a run's report again.", (s.Platform,), ("zones",)),
     "rank": Command(
         "rank.rank", "INPUT", "Rank metrics and kernels by decoding information, on a sample.",
         (s.Ranking, *_POINTS, s.Blocking, s.Platform),

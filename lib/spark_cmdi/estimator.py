@@ -15,9 +15,8 @@ from spark_cmdi.engines.local import graph_of_matrix, graph_of_rows, labels_of_c
 from spark_cmdi.engines.threads import ThreadEngine
 from spark_cmdi.errors import InputError
 from spark_cmdi.flow.assign import assign, best_offers
-from spark_cmdi.flow.engine import joined
+from spark_cmdi.flow.engine import joined, under
 from spark_cmdi.flow.figures import partition_figures
-from spark_cmdi.flow.hierarchy import under
 from spark_cmdi.flow.job import Job
 from spark_cmdi.flow.labels import check_level, describe_clusters, label
 from spark_cmdi.flow.model import fit
@@ -239,4 +238,4 @@ class CMDI(ClusterMixin, BaseEstimator):
         from spark_cmdi.plots import plot_curve
 
         check_is_fitted(self)
-        return plot_curve(self.summary_["curve"], self.n_clusters_, ax)
+        return plot_curve(self._model.figures["curve"], self.n_clusters_, ax)

@@ -26,9 +26,9 @@ from spark_cmdi.errors import InputError
 from spark_cmdi.io.read import Table, find_name, select_edges
 from spark_cmdi.io.sql import quote
 from spark_cmdi.io.stored import open_stored, read_json
+from spark_cmdi.pipelines.assign import assign_points, points_for
 from spark_cmdi.pipelines.edges import partition_table, select_labels
 from spark_cmdi.pipelines.points import cluster_table, graph_table
-from spark_cmdi.pipelines.stored import assign_points, points_for
 from spark_cmdi.runtime.executors import is_local, provide_code
 from spark_cmdi.runtime.files import Files, literal
 from spark_cmdi.runtime.session import require_classic_with_graphframes

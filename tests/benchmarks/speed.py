@@ -25,7 +25,7 @@ CITY = f"city-{10 * M}"
 SUITES = {
     "demo": ["- demo", "city-10000 spark_start"],
     "city": [f"{CITY} cluster", f"{CITY} estimator", f"{CITY} pipeline"],
-    "million": [f"city-{M} {name}" for name in ("estimator", "fast_hdbscan", "genie", "pipeline", "hdbscan <10", "cluster")],
+    "million": [f"city-{M} {name}" for name in ("estimator", "fast_hdbscan", "genie", "pipeline", "hdbscan <10")],
     "spark": [
         f"{CITY} cluster", f"{CITY} spark_kmeans <10", f"{CITY} graph --id id", "@2/edges spark_label_propagation <10",
         f"{CITY} spark_sedona_dbscan <10",
@@ -36,7 +36,8 @@ SUITES = {
         f"{CITY} cluster --eps 1", f"{CITY} spark_ml",
     ],
     "nightly": [
-        f"{CITY} cluster", f"tomorrow-{10 * M} assign @0", f"tomorrow-{10 * M} cluster --previous @0", "@0 cut --clusters 50",
+        f"{CITY} cluster", f"tomorrow-{10 * M} assign @0", f"tomorrow-{10 * M} cluster --previous @0",
+        "@0 cut --clusters 50",
     ],
     "cores": [f"{CITY} cluster", f"{CITY} cluster --master local[1] one-core"],
     "small": [f"city-{rows} {name}" for rows in (10_000, M) for name in ("cluster", "spark_ml", "estimator")],
@@ -127,8 +128,8 @@ def main():
         table = pd.concat([table[table.suite != name], run_suite(name, folder)], ignore_index=True)
         table.to_csv(folder / "results.csv", index=False)
     table.index = table.suite + ": " + table.run + table.ending.map(lambda end: f" ({end})" * (end != "finished"))
-    table[::-1].plot.barh(y=["seconds", "peak_gb"], subplots=True, layout=(1, 2), sharex=False, sharey=True, legend=False,
-                          figsize=(13, 1 + len(table) / 4))  # fmt: skip
+    panels = {"subplots": True, "layout": (1, 2), "sharex": False, "sharey": True, "legend": False}
+    table[::-1].plot.barh(y=["seconds", "peak_gb"], figsize=(13, 1 + len(table) / 4), **panels)
     plt.savefig(folder / "results.png", bbox_inches="tight")
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from spark_cmdi.core.jit import Array, inline, jit
+from spark_cmdi.core.jit import Array, Whole, inline, jit
 
 
 @inline
-def mix(value: int) -> np.uint64:
+def mix(value: Whole) -> np.uint64:
     """Scramble 64 bits (the SplitMix64 step)."""
     z = np.uint64(value) + np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -15,7 +15,7 @@ def mix(value: int) -> np.uint64:
 
 
 @inline
-def draw(seed: int, index: int, bound: int) -> int:
+def draw(seed: int, index: int, bound: int) -> np.int64:
     """The `index`-th pseudo-random number of stream `seed`, in [0, bound), for bound < 2^32."""
     return np.int64(((mix(mix(seed) + np.uint64(index)) >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
 

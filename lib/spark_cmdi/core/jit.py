@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 from spark_cmdi.core.compiled import KernelCache
 
 Array = NDArray[Any]
+Whole = int | np.integer  # Kernels index with unsigned values where a check for negative ones would cost time.
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _compile(function: F, **options: Any) -> F:
     kernel = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    if not numba.config.DISABLE_JIT:
+    if not cast(Any, numba.config).DISABLE_JIT:
         cast(Any, kernel)._cache = KernelCache(function)
     return kernel
 

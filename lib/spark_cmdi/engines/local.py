@@ -61,7 +61,7 @@ def graph_of_rows(
 ) -> tuple[BlockedGraph, Channel, dict]:
     """The neighbour graph, the rows' slots, and the summary's counts of rows."""
     weights = None if count is None else _column("count", count, len(x)).astype(np.float64)
-    points, slots, counts = scan_rows(engine, job, Rows(x, count=weights, prior=_codes(prior, len(x))), allow_zero)
+    points, slots, counts = scan_rows(engine, job, Rows(x, counts=weights, prior=_codes(prior, len(x))), allow_zero)
     figures = check_counts(counts, PointColumns().max_invalid)
     usable = np.array([figures["rows"] - figures["invalid_rows"]])
     return connect(engine, job, *distribute(engine, job, points, np.zeros(1, np.int64), usable)), slots, figures

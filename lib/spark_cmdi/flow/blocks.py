@@ -6,7 +6,7 @@ which are sorted by home and then in that home's order. A part, such as a cell, 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def sizes_of(step: Step, atlas: Atlas) -> dict[str, Array]:
     return {name: step.total(name, atlas.blocks) for name in step.reports[0][1]}
 
 
-def tell(block: Parcel, topic: str, values: Array) -> Iterator[Mail]:
+def tell(block: Parcel, topic: str, values: Any) -> Iterator[Mail]:
     """Send the values of border vertices to the blocks that have them as ghosts. An Arrow table will do too."""
     axis = [0] * isinstance(values, np.ndarray)
     for peer, members in by_destination(block["peers"]):

@@ -28,7 +28,7 @@ def _optimise(
 ) -> Iterator[Mail]:
     block, job, group = blocks[0], optimiser.job, atlas.group_of(home)
     graph, position = graph_of(block), home - int(atlas.first[group])
-    labels, trace = np.arange(len(graph.volume), dtype=np.int32), [(0.0, np.count_nonzero(graph.volume))]
+    labels, trace = np.arange(len(graph.volume), dtype=np.int32), [(0.0, int(np.count_nonzero(graph.volume)))]
     # Homes of an edge list hold few of each vertex's neighbours, so any merge there would be a guess.
     if job.dimensions or atlas.blocks == 1:
         if job.cells.prior:

@@ -91,3 +91,12 @@ def by_destination(keys: Array) -> Iterator[tuple[int, Array]]:
     starts, members = group_by(codes, len(names))
     for index in np.flatnonzero(np.diff(starts)):
         yield int(names[index]), members[starts[index] : starts[index + 1]]
+
+
+def prefixed(prefix: str, parcel: Parcel) -> Parcel:
+    """Fields renamed so that they can share a parcel with others; `under` gets them back."""
+    return {f"{prefix}/{name}": values for name, values in parcel.items()}
+
+
+def under(prefix: str, parcel: Parcel) -> Parcel:
+    return {name.partition("/")[2]: values for name, values in parcel.items() if name.startswith(f"{prefix}/")}

@@ -10,23 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from spark_cmdi.core.arrays import invert, offsets, owners, renumber, unique
+from spark_cmdi.core.arrays import invert, offsets, owners, unique
 from spark_cmdi.core.hierarchy.leaves import combine, describe
-from spark_cmdi.core.hierarchy.merging import merge_score
 from spark_cmdi.core.hierarchy.tree import build_tree, curve
-from spark_cmdi.core.jit import Array
-from spark_cmdi.core.partition.graph import Graph, contract, contract_values, leaving, row_sums
-from spark_cmdi.flow.blocks import BlockedGraph, fold, gather, graph_of, number_parts, piece, with_ghosts
+from spark_cmdi.core.partition.graph import contract, contract_values, leaving, row_sums
+from spark_cmdi.flow.blocks import BlockedGraph, fold, gather, graph_of, number_parts, with_ghosts
+from spark_cmdi.flow.branches import branch_mail, shrink
 from spark_cmdi.flow.cells import Partition
-from spark_cmdi.flow.engine import REPORT, Channel, Engine, Mail, Parcel, joined
+from spark_cmdi.flow.engine import REPORT, Channel, Engine, Mail, Parcel, joined, prefixed, under
 from spark_cmdi.flow.figures import tally
 from spark_cmdi.flow.job import Atlas, Job
-from spark_cmdi.flow.optimiser import named
-from spark_cmdi.flow.seams import shards_of
-
-LEAF_COST = 48  # The memory of a leaf that has edges, in that of an edge's entry.
-TREE_COST = 2**27  # What one task builds a tree from: about two million leaves of a map.
-MOST_ROUNDS = 20
 
 
 @dataclass(frozen=True)
@@ -34,19 +27,6 @@ class Hierarchy:
     leaves: Channel  # Per block: the `leaf` of each vertex, the graph of leaves, and each vertex's shares in others.
     trees: Channel  # Per group: the tree, and for each home the `node` and the `cell` number of each of its leaves.
     cells: list[Parcel]  # Per group: a `tally` of its cells, and the code-length curve.
-
-
-def prefixed(prefix: str, parcel: Parcel) -> Parcel:
-    return {f"{prefix}/{name}": values for name, values in parcel.items()}
-
-
-def under(prefix: str, parcel: Parcel) -> Parcel:
-    return {name.partition("/")[2]: values for name, values in parcel.items() if name.startswith(f"{prefix}/")}
-
-
-def _branch_mail(group: int, home: int, graph: Graph, names: Array, more: Parcel) -> Iterator[Mail]:
-    yield "branches", group, graph._asdict() | {"home": home, "names": names} | more
-    yield REPORT, group, {"cost": len(graph.indices) + LEAF_COST * np.count_nonzero(np.diff(graph.indptr))}
 
 
 def _leaves(
@@ -74,7 +54,7 @@ def _leaves(
         kept["reach"] = np.where(block["far"], np.median(block["reach"][::16]), block["reach"]).astype(np.float32)
     else:
         stats["squares"] = np.bincount(leaf, row_sums(graph.indptr, graph.weights**2), count)
-    yield from _branch_mail(group, home, leaves, names, more | prefixed("stats", stats))
+    yield from branch_mail(group, home, leaves, names, more | prefixed("stats", stats))
 
     linked = np.bincount(leaf, graph.volume > 0, count).astype(np.int64)
     kept |= {"sharer": owners(outward.indptr), "shared": outward.indices - len(leaf)}
@@ -119,70 +99,12 @@ def _tree(group: int, branches: list[Parcel], census: list[Parcel], job: Job) ->
     yield REPORT, group, tally(**sums) | dict(zip(("levels", "bits"), curve(tree), strict=True))
 
 
-def _rehome(group: int, branches: list[Parcel]) -> Iterator[Mail]:
-    return (("branches", part["home"], part) for part in branches)
-
-
-def _deal(home: int, branches: list[Parcel], job: Job, atlas: Atlas, counts: Array, turn: int) -> Iterator[Mail]:
-    group, names = atlas.group_of(home), branches[0]["names"]
-    if counts[group] > 1:
-        shards = shards_of(names, int(counts[group]), atlas, group, bool(job.dimensions), turn)
-        for shard in np.unique(shards).tolist():
-            part = piece(home, graph_of(branches[0]), names, shards == shard)
-            outlier = branches[0]["stats/outlier"][part["chosen"][: len(part["volume"])]]
-            yield "pieces", int(atlas.first[group]) + shard, part | {"outlier": outlier}
-
-
-def _join(key: int, pieces: list[Parcel], job: Job) -> Iterator[Mail]:
-    """The smaller branches propose to their best neighbours; each that makes no proposal itself accepts its best."""
-    gathered = gather(pieces)
-    graph, size = gathered.graph, len(gathered.names)
-    src, dst, seen, cut = owners(graph.indptr), graph.indices, row_sums(*graph[0:3:2]), graph.volume - graph.inner
-    plain = np.bincount(gathered.owned, joined(pieces, "outlier"), size) == 0
-    # A branch of which this task sees unusually little may have its best neighbour elsewhere.
-    free = plain & (graph.rows <= np.quantile(graph.rows, 0.75)) & (2 * seen * cut.sum() >= cut * seen.sum())
-    fits = free[src] & plain[dst] & (graph.rows[src] + graph.rows[dst] <= job.goal(1).max_rows)
-    src, dst = src[fits], dst[fits]
-    order = np.argsort(-merge_score(graph.weights[fits], graph.volume[src], graph.volume[dst]), kind="stable")
-    order = order[np.sort(np.unique(src[order], return_index=True)[1])]
-    src, dst, labels = src[order], dst[order], np.arange(size, dtype=np.int32)
-    # A proposal stands if it is the best that either of its ends is part of.
-    best = np.full(size, len(src))
-    np.minimum.at(best, np.concatenate([src, dst]), np.tile(np.arange(len(src)), 2))
-    taken = (best[src] == best[dst]) & (best[src] == np.arange(len(src)))
-    labels[src[taken]] = dst[taken]
-    renumber(labels)
-    names = named(labels, gathered.names)
-    for part, members in zip(pieces, gathered.members, strict=True):
-        yield "joined", part["home"], {"chosen": part["chosen"], "names": names[members]}
-
-
-def _refold(home: int, branches: list[Parcel], news: list[Parcel], job: Job, atlas: Atlas) -> Iterator[Mail]:
-    before, names = branches[0], branches[0]["names"].copy()
-    names[joined(news, "chosen", np.int32)] = joined(news, "names", np.int64)
-    graph, names, labels = fold(graph_of(before), names)
-    stats = combine(under("stats", before), labels[: len(before["volume"])], len(graph.volume), job.space)
-    more = {"place": labels[before["place"]]} | prefixed("stats", stats)
-    if "borders" in before:
-        more["borders"] = contract_values(graph_of(before), before["borders"], labels, graph)
-    yield from _branch_mail(atlas.group_of(home), home, graph, names, more)
-
-
 def build_hierarchy(engine: Engine, job: Job, graph: BlockedGraph, partition: Partition) -> Hierarchy:
     atlas = graph.atlas
     step = engine.exchange(
         "leaves", partial(_leaves, job=job, atlas=atlas),
         cells=partition.cells, blocks=graph.blocks, sites=graph.sites, told=partition.told, far=graph.told,
     )  # fmt: skip
-    leaves, census = step["leaves"], step["census"]
-    for turn in range(MOST_ROUNDS):
-        counts = np.minimum(step.total("cost", len(atlas.groups)) // TREE_COST + 1, np.diff(atlas.first))
-        if counts.max() == 1:
-            break
-        homes = engine.exchange("branches", _rehome, branches=step["branches"])["branches"]
-        deal = partial(_deal, job=job, atlas=atlas, counts=counts, turn=turn)
-        dealt = engine.exchange("branches", deal, branches=homes)
-        news = engine.exchange("branches", partial(_join, job=job), pieces=dealt["pieces"])["joined"]
-        step = engine.exchange("branches", partial(_refold, job=job, atlas=atlas), branches=homes, news=news)
-    built = engine.exchange("tree", partial(_tree, job=job), branches=step["branches"], census=census)
-    return Hierarchy(leaves, built["trees"], [report for _, report in built.reports])
+    branches = shrink(engine, job, atlas, step)
+    built = engine.exchange("tree", partial(_tree, job=job), branches=branches, census=step["census"])
+    return Hierarchy(step["leaves"], built["trees"], [report for _, report in built.reports])

@@ -14,9 +14,8 @@ from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.objective import information
 from spark_cmdi.errors import InputError
 from spark_cmdi.flow.blocks import entries_for_totals, fold, gather, graph_of, piece, read_totals
-from spark_cmdi.flow.engine import REPORT, Channel, Engine, Mail, Parcel, joined
+from spark_cmdi.flow.engine import REPORT, Channel, Engine, Mail, Parcel, joined, under
 from spark_cmdi.flow.figures import tally
-from spark_cmdi.flow.hierarchy import under
 from spark_cmdi.flow.model import Model
 from spark_cmdi.settings import Level
 
@@ -99,13 +98,13 @@ def _label(
         labels = {"cell": cell[place], "cluster": cluster[place], "strength": strength[site]}
         yield "replies", origin["chunk"], labels | {"slots": origin["slots"], "vertex": site + model.first_vertex[home]}
 
-    graph, names, labels = fold(graph_of(own), cluster)
+    graph, names, into = fold(graph_of(own), cluster)
     part, count = piece(home, graph, names, names >= 0), len(own["rows"])
     kept = part["chosen"][: len(part["volume"])]
-    part["linked"] = np.bincount(labels[:count], own["linked"])[kept]
+    part["linked"] = np.bincount(into[:count], own["linked"])[kept]
     if "mean" in own:
         part["moment"] = np.zeros((len(graph.volume), own["mean"].shape[1]))
-        np.add.at(part["moment"], labels[:count], own["mean"] * own["rows"][:, None])
+        np.add.at(part["moment"], into[:count], own["mean"] * own["rows"][:, None])
         part["moment"] = part["moment"][kept]
     if len(kept):
         yield "pieces", group, part

@@ -10,7 +10,7 @@ from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.priors import UNLABELLED
 from spark_cmdi.flow.assign import assign, best_offers
 from spark_cmdi.flow.edges import look_up, route_values
-from spark_cmdi.flow.engine import Channel, Engine, Mail, Parcel, joined
+from spark_cmdi.flow.engine import Channel, Engine, Mail, Parcel
 from spark_cmdi.flow.job import Atlas
 from spark_cmdi.flow.labels import Past
 from spark_cmdi.flow.model import Model

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
 
     x: Array
     missing: Array | None = None
-    count: Array | None = None  # float64
+    counts: Array | None = None  # float64
     group: Array | None = None  # A hash of the --by values.
     prior: Array | None = None  # int64, or UNLABELLED
 
@@ -47,7 +47,7 @@ def narrowed(x: Array) -> Array:
 
 def _any(flags: Array) -> Array:
     """Per row. NumPy's own reduction is slow along a short axis."""
-    return flags[:, 0] | flags[:, 1] if flags.shape[1] == 2 else flags.any(axis=1)
+    return flags[:, 0] | flags[:, 1] if flags.shape[1] == 2 else np.logical_or.reduce(flags, axis=1)
 
 
 def _faults(rows: Rows, job: Job, allow_zero: bool) -> dict[str, Array | None]:
@@ -60,8 +60,10 @@ def _faults(rows: Rows, job: Job, allow_zero: bool) -> dict[str, Array | None]:
         faults["out_of_range"] = _any(size > 10 ** (280 / max(job.metric.p, 2)))  # Distances would overflow.
     if job.neighbours.metric in ON_THE_SPHERE and not job.scaled:
         faults["zero_vector"] = ~_any(x != (x[:, :1] if job.neighbours.metric == "pearson" else 0))
-    if rows.count is not None:
-        faults["bad_count"] = ~((rows.count >= 1) & (rows.count <= MOST_COUNT) & (rows.count == np.floor(rows.count)))
+    if rows.counts is not None:
+        faults["bad_count"] = ~(
+            (rows.counts >= 1) & (rows.counts <= MOST_COUNT) & (rows.counts == np.floor(rows.counts))
+        )
     return faults
 
 
@@ -76,7 +78,7 @@ def check_rows(rows: Rows, job: Job, allow_zero: bool = False) -> tuple[Parcel, 
     x = x + 0.0 if job.scaled else embed(x, job)
     words = x.view(np.int64) if rows.group is None else np.column_stack([x.view(np.int64), rows.group[usable]])
     first, slots[usable] = distinct_rows(words, hash_rows(words))
-    counts = np.bincount(slots[usable], None if rows.count is None else rows.count[usable], len(first))
+    counts = np.bincount(slots[usable], None if rows.counts is None else rows.counts[usable], len(first))
     points = {"x": narrowed(x if len(first) == len(x) else x.take(first, axis=0)), "rows": counts.astype(np.int64)}
     if rows.group is not None:
         points["group"] = rows.group[usable][first]
@@ -119,7 +121,8 @@ def check_counts(counts: list[Parcel], max_invalid: float) -> dict:
     rows = int(sum(count["rows"] for count in counts))
     if not rows:
         raise InputError("The input has no rows; check the path, and --where if it is given.")
-    invalid = {name: int(n) for name, n in zip(REASONS, sum(count["invalid"] for count in counts), strict=True) if n}
+    by_reason = np.sum([count["invalid"] for count in counts], axis=0).tolist()
+    invalid = {reason: count for reason, count in zip(REASONS, by_reason, strict=True) if count}
     total, beyond = sum(invalid.values()), sum(count["beyond"] for count in counts)
     if 2 * beyond > rows - total + beyond and max_invalid < 1:
         raise InputError(

@@ -139,7 +139,7 @@ def route(chunk: int, points: list[Parcel], job: Job, atlas: Atlas) -> Iterator[
             blocks = locate(atlas.layouts[group], atlas.layouts[group].view(x), hash_rows(x.view(np.int64)))
         for block, members in by_destination(blocks):
             chosen = members if slots is None else slots[members]
-            parcel = {name: points[0][name][chosen] for name in ("rows", "prior") if name in points[0]}
+            parcel: Parcel = {name: points[0][name][chosen] for name in ("rows", "prior") if name in points[0]}
             parcel |= {"x": narrowed(x.take(members, axis=0)), "chunk": chunk, "slots": chosen}
             yield "arrivals", int(atlas.first[group]) + block, parcel
 

@@ -1,7 +1,6 @@
 """The tables of a run: labels/, clusters/, links/ and changes/."""
 
-from collections.abc import Callable, Iterator
-
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -34,7 +33,7 @@ def _label_table(
     labels = labels_of_rows(rows[0]["slots"], choose(replies), tuple(name for name in columns if name != "status"))
     unusable = labels["status"] > 1
     for name in columns:
-        values = labels[name].astype(np.float32 if name == "strength" else np.int64, copy=False)
+        values: Array = labels[name].astype(np.float32 if name == "strength" else np.int64, copy=False)
         absent = unusable | (values < 0) if name == "cell" else unusable
         column = (
             _named(values, STATUSES) if name == "status" else pa.array(values, mask=absent if absent.any() else None)
@@ -61,7 +60,7 @@ def with_group(table: pa.Table, groups: pa.Table | None, group: int) -> pa.Table
     return pa.table([*values.columns, *table.columns], [*names, *table.column_names])
 
 
-def schema_with_group(columns: dict[str, DataType], copied: Copied) -> StructType:
+def schema_with_group(columns: Mapping[str, DataType], copied: Copied) -> StructType:
     names = output_names(copied.by, list(columns))
     by = [StructField(name, field.dataType) for name, field in zip(names, copied.by_fields, strict=True)]
     return StructType([*by, *(StructField(*item) for item in columns.items())])
@@ -81,7 +80,7 @@ def _tables(group: int, parcels: list[Parcel], groups: pa.Table | None) -> Itera
 
 
 def write_by_group(
-    engine: SparkEngine, folder: str, name: str, columns: dict[str, DataType], copied: Copied, parcels: Channel
+    engine: SparkEngine, folder: str, name: str, columns: Mapping[str, DataType], copied: Copied, parcels: Channel
 ) -> None:
     """Per group, parcels that are columns or hold a `table`."""
     kernel = partial(_tables, groups=copied.groups)

@@ -79,7 +79,7 @@ def _scan(chunk: int, table: pa.Table, points: Points, job: Job, options: tuple[
     rows = Rows(
         x if x.shape[1] else np.zeros((len(x), 1)),
         missing,
-        count=table[points.count].to_numpy() if points.count else None,
+        counts=table[points.count].to_numpy() if points.count else None,
         group=table["group"].to_numpy() if by else None,
         prior=table[points.extra["prior"]].fill_null(UNLABELLED).to_numpy() if points.extra else None,
     )

@@ -94,6 +94,6 @@ def scan_edges(
     ids = engine.exchange("ids", partial(route_values, blocks=graph.atlas.blocks), values=step["ids"])["values"]
     whole = {"tinyint": "i1", "smallint": "i2", "int": "i4", "bigint": "i8"}.get(kind.simpleString())
     rows = engine.exchange("ids", partial(_ids, kind=whole), sites=graph.sites, ids=ids)["rows"]
-    counts = {"rows": sum(m["edges"] for m in measures), "invalid_rows": 0, "invalid": {}}
+    counts: dict = {"rows": sum(m["edges"] for m in measures), "invalid_rows": 0, "invalid": {}}
     copied = Copied(rows, StructType([StructField("id", kind)]), "id")
     return graph, copied, counts | {"self_loops": sum(m["loops"] for m in measures)}

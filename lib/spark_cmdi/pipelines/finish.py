@@ -16,6 +16,7 @@ from spark_cmdi.flow.model import Model
 from spark_cmdi.flow.previous import consult
 from spark_cmdi.io import outputs
 from spark_cmdi.io.publish import recover
+from spark_cmdi.io.read import Table
 from spark_cmdi.io.scan import Copied
 from spark_cmdi.io.stored import Stored, load, open_stored, save
 from spark_cmdi.io.tables import write_tables
@@ -66,6 +67,11 @@ def open_run(spark: SparkSession, run: str) -> tuple[str, Stored]:
     return folder, open_stored(files, folder)
 
 
+def run_as_input(spark: SparkSession, run: str, stored: Stored) -> Table:
+    """Stands for a run among a job's inputs, which the output may not replace."""
+    return Table(spark.range(0), stored.run_id, (literal(run),), 0)
+
+
 def find_previous(spark: SparkSession, values: Values) -> Previous:
     if (run := values.get("previous")) is None:
         return Previous()
@@ -111,7 +117,7 @@ def finish(
     with engine.progress.stage("report"):
         _write_report(work, work.summary(figures), sights.view, sights.zones)
     # Tables come first, so that a crash in between leaves a run that a retry still has to do.
-    publish_tables(work, "labels", "clusters", *["changes"] * bool(past))
+    _write_tables(work, "labels", "clusters", *["changes"] * bool(past))
     return work.commit(figures)
 
 
@@ -127,7 +133,7 @@ def _write_report(work: Work, summary: dict[str, Any], view: dict[str, Any], zon
     files.write(f"{folder}/report.html", render(redact_all(summary), view, outlines).encode())
 
 
-def publish_tables(work: Work, *names: str) -> None:
+def _write_tables(work: Work, *names: str) -> None:
     tables, spark = Tables.pick(work.settings), work.engine.spark
     if tables.table:
         with work.engine.progress.stage("tables"):

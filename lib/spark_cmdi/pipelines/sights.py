@@ -132,11 +132,13 @@ def gather_sights(
     if job.geo and not zoned:
         log.warning("There are more than %s clusters, so no zones are drawn.", f"{MOST_ZONES:,}")
     looked = engine.exchange(
-        "outline", partial(_look, model=model.without_channels(), zoned=zoned),
-        numbers=labelling.numbers, leaves=model.leaves, sites=model.sites, strengths=labelling.strengths, origins=origins,
+        "outline", partial(_look, model=model.without_channels(), zoned=zoned), numbers=labelling.numbers,
+        leaves=model.leaves, sites=model.sites, strengths=labelling.strengths, origins=origins,
     )  # fmt: skip
-    wanted = looked["wanted"] if copied.id else ()
-    ids = engine.exchange("exemplars", partial(_identify, column=copied.id), wanted=wanted, rows=copied.rows)["ids"]
+    ids: Channel = ()
+    if copied.id:
+        identify = partial(_identify, column=copied.id)
+        ids = engine.exchange("exemplars", identify, wanted=looked["wanted"], rows=copied.rows)["ids"]
     zones = engine.exchange(
         "zones", partial(_zones, groups=copied.groups), outlines=looked["outlines"], pieces=labelling.pieces
     )
@@ -147,11 +149,10 @@ def gather_sights(
     nothing = pa.table({"cluster": pa.array([], pa.int64()), "rows": pa.array([], pa.int64())})
     shown = pa.concat_tables([report["clusters"] for _, report in step.reports] or [nothing])
     shown = shown.take(pc.sort_indices(shown, [("rows", "descending")])[:SHOWN])
-    sample = [
-        joined([report for _, report in looked.reports], name) if job.dimensions else None for name in ("x", "cluster")
-    ]
+    sampled = [report for _, report in looked.reports]
+    x, cluster = (joined(sampled, name) if sampled else None for name in ("x", "cluster"))
     links = next((report.get("links") for _, report in step.reports), None)
     kind = "geo" if job.geo else "vectors" if job.dimensions else "graph"
     no_zones = [nothing.append_column("geometry", pa.array([], pa.binary()))]
     shapes = pa.concat_tables([report["table"] for _, report in zones.reports] or no_zones) if zoned else None
-    return Sights(step["clusters"], shapes, make_view(kind, *sample, shown, links, model.figures["curve"]))
+    return Sights(step["clusters"], shapes, make_view(kind, x, cluster, shown, links, model.figures["curve"]))

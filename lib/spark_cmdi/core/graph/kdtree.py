@@ -27,7 +27,7 @@ from spark_cmdi.core.jit import Array, inline, jit
 
 
 @inline
-def _move_ahead(keys: Array, order: Array, start: int, stop: int, pivot: float) -> int:
+def _move_ahead(keys: Array, order: Array, start: int, stop: int, pivot: float) -> Any:
     """Put the keys below `pivot` first, without a branch, and return where they end."""
     edge = np.uint64(start)
     for i in range(np.uint64(start), np.uint64(stop)):

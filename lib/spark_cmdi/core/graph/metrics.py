@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_cmdi.core.jit import Array, inline, jit
+from spark_cmdi.core.jit import Array, Whole, inline, jit
 from spark_cmdi.errors import InputError
 from spark_cmdi.settings import Neighbours
 
@@ -74,7 +74,7 @@ def accumulate(metric: Metric, rank: float, a: float, b: float) -> float:
 
 
 @inline
-def rank_between(metric: Metric, x: Array, i: int, y: Array, j: int) -> float:
+def rank_between(metric: Metric, x: Array, i: Whole, y: Array, j: Whole) -> float:
     u, v = np.uint64(i), np.uint64(j)
     rank = 0.0
     if SUM <= metric.form <= UNEQUAL:

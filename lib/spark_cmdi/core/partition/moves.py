@@ -3,7 +3,7 @@
 Labels are int32 in [0, n). A table holds a row for each possible cell; ghosts count towards cuts only.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def _add(table: Array, cell: int, inner: float, volume: float, goal: Goal) -> No
 
 
 @inline
-def _gather(graph: Graph, u: int, labels: Array, table: Array, touched: Array) -> int:
+def _gather(graph: Graph, u: int, labels: Array, table: Array, touched: Array) -> Any:
     """Add up u's weight to each neighbouring cell in the table's LINK column, and list those cells."""
     seen = np.uint64(0)
     for e in range(np.uint64(graph.indptr[u]), np.uint64(graph.indptr[u + 1])):
@@ -62,9 +62,9 @@ def _gather(graph: Graph, u: int, labels: Array, table: Array, touched: Array) -
 @inline
 def _best(
     graph: Graph, u: int, own: int, table: Array, touched: Array, seen: int, rows: Array, goal: Goal
-) -> tuple[int, float, float]:
+) -> tuple[Any, float, float]:
     """Of the gathered cells other than `own`, the one that u adds most to: (cell, what u adds, link). Clears LINK."""
-    best, most, best_link = -1, -np.inf, 0.0
+    best, most, best_link = np.int64(-1), -np.inf, 0.0
     inner, volume = graph.inner[u], graph.volume[u]
     for t in range(seen):
         cell = touched[t]

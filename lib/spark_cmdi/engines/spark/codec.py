@@ -15,8 +15,8 @@ ALIGNMENT = 64
 PIECE = 2**20  # In a table a parcel is cut into rows of this many bytes, which Spark handles without fuss.
 ROWS_DDL = "topic string, key long, sender long, serial long, piece long, payload binary"
 ROWS = pa.schema(
-    [("topic", pa.string()), *((name, pa.int64()) for name in ("key", "sender", "serial", "piece")), ("payload", pa.binary())]
-)  # fmt: skip
+    {"topic": pa.string()} | dict.fromkeys(("key", "sender", "serial", "piece"), pa.int64()) | {"payload": pa.binary()}
+)
 
 
 def pack(parcel: Parcel) -> list[Any]:

@@ -60,12 +60,10 @@ class Journal:
     def finished(self, stage: str) -> Step | None:
         if stage not in self._state["finished"]:
             return None
-        parcels = [(*name.split("/"), from_bytes(data)) for name, data in from_bytes(self._result(stage)).items()]
-        indexes = {topic: parcel for topic, _, _, parcel in parcels if topic != REPORT}
-        return self._step(stage, indexes, [(REPORT, int(key), p) for topic, key, _, p in parcels if topic == REPORT])
-
-    def _result(self, stage: str) -> bytes:
-        return self._files.read(f"{self.root}/results/{stage}")
+        packed = from_bytes(self._files.read(f"{self.root}/results/{stage}"))
+        mail = [(name.split("/")[0], int(name.split("/")[1]), from_bytes(data)) for name, data in packed.items()]
+        indexes = {topic: index for topic, _, index in mail if topic != REPORT}
+        return self._step(stage, indexes, [report for report in mail if report[0] == REPORT])
 
     def start(self, stage: str) -> str:
         """An empty place for a stage's mail. Topics that nothing refers to any more are deleted first."""

@@ -1,0 +1,71 @@
+"""The `assign` job: new points labelled from a finished run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_cmdi.engines.spark.engine import SparkEngine
+from spark_cmdi.errors import InputError
+from spark_cmdi.flow.assign import assign as nearest_sites
+from spark_cmdi.flow.assign import best_offers
+from spark_cmdi.flow.engine import REPORT, Mail, Parcel
+from spark_cmdi.flow.rows import labels_of_rows
+from spark_cmdi.io.outputs import write_labels
+from spark_cmdi.io.read import Points, read_table
+from spark_cmdi.io.scan import scan_points
+from spark_cmdi.io.stored import Stored, load
+from spark_cmdi.pipelines.finish import open_run, run_as_input
+from spark_cmdi.pipelines.points import prepare_points
+from spark_cmdi.pipelines.work import Values, flat, session_for, working
+from spark_cmdi.settings import PointColumns, Source
+
+
+def points_for(stored: Stored, frame: DataFrame, values: Values, sample: Any = None) -> Points:
+    """New points, in the columns that the run had unless `values` name others."""
+    job = stored.model.job
+    if not job.dimensions:
+        raise InputError("That run was made from an edge list, so it has no positions; give a run of `cluster`.")
+    inherited = ["by", "allow_zero", "metric"]
+    if not (values.get("features") or values.get("lat")):
+        known = {name.casefold() for name in frame.columns}
+        named = str(stored.settings["lat"]).casefold() in known and str(stored.settings["lon"]).casefold() in known
+        inherited += ["lat", "lon"] if named else [] if job.geo else ["features"]
+    given = {"max_invalid": 1} | {name: stored.settings[name] for name in inherited} | dict(values)
+    points = prepare_points(frame, given, sample)[0]
+    if points.geo != job.geo or len(points.by) != len(stored.copied.by):
+        wanted = ("--lat and --lon" if job.geo else "--features") + f" and {len(stored.copied.by)} --by columns"
+        raise InputError(f"The run was made with {wanted}; give the new points in the same way.")
+    return points
+
+
+def _count_noise(chunk: int, rows: list[Parcel], offers: list[Parcel]) -> Iterator[Mail]:
+    replies = best_offers(offers)
+    yield "replies", chunk, replies[0]
+    yield REPORT, 0, {"noise": (labels_of_rows(rows[0]["slots"], replies, ("cluster",))["status"] == 1).sum()}
+
+
+def assign_points(engine: SparkEngine, folder: str, stored: Stored, points: Points, path: str) -> dict[str, Any]:
+    """Write the points' labels to `path`, and return their counts."""
+    job, scanned = stored.model.job, scan_points(engine, points, stored.model.job)
+    if scanned.points and scanned.dimensions != job.dimensions:
+        raise InputError(
+            f"The run has {job.dimensions} features and the new points {scanned.dimensions}; give the same."
+        )
+    stored = load(engine, folder, stored)
+    offers = nearest_sites(engine, stored.model, stored.numbers, scanned.points)
+    step = engine.exchange("nearest", _count_noise, rows=scanned.copied.rows, offers=offers)
+    write_labels(engine, path, scanned.copied, step["replies"], columns=3)
+    return scanned.counts | {"noise_rows": int(step.total("noise", 1)[0])}
+
+
+def assign(values: Values) -> dict[str, Any]:
+    with session_for(values, values["input"]) as spark:
+        folder, stored = open_run(spark, values["run"])
+        table = read_table(spark, values["input"], Source.pick(values))
+        points = points_for(stored, table.frame, {"max_invalid": PointColumns().max_invalid, **values}, table.sample)
+        options = flat(Source.pick(values), points.resolved)
+        settings = {"run": values["run"], "input": values["input"]} | options
+        with working(spark, "assign", values, settings, [table, run_as_input(spark, values["run"], stored)]) as work:
+            counts = assign_points(work.engine, folder, stored, points, f"{work.draft.folder}/labels")
+            return work.commit(counts | {"model": stored.run_id})

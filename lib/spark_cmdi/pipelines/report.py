@@ -1,0 +1,26 @@
+"""The `report` job: a run's page, drawn again."""
+
+import json
+from typing import Any
+
+from spark_cmdi.io.publish import recover
+from spark_cmdi.io.stored import damaged, read_json
+from spark_cmdi.pipelines.work import Values, session_for
+from spark_cmdi.report.page import render
+from spark_cmdi.runtime.files import Files
+
+
+def report(values: Values) -> dict[str, Any]:
+    with session_for(values) as spark:
+        recover(spark, values["run"])
+        files = Files(spark)
+        run = files.qualify(values["run"])
+        read_json(files, f"{run}/model", "model.json")
+        summary = read_json(files, run, "summary.json")
+        try:
+            zones = files.read(f"{run}/zones.geojson") if files.exists(f"{run}/zones.geojson") else None
+            page = render(summary, json.loads(files.read(f"{run}/model/view.json")), zones)
+        except (OSError, ValueError, KeyError) as error:
+            raise damaged(f"{run}/model/view.json or zones.geojson", error) from error
+        files.write(f"{run}/report.html", page.encode())
+        return {"report": f"{values['run'].rstrip('/')}/report.html"}

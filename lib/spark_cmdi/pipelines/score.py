@@ -1,0 +1,63 @@
+"""The `score` job: the figures of anybody's labels, from GraphFrames' aggregation over the full graph."""
+
+from typing import Any
+
+import numpy as np
+from graphframes.lib import AggregateMessages as AM
+from pyspark.sql import DataFrame, Row
+from pyspark.sql import functions as F
+
+from spark_cmdi.engines.spark.totals import volumes_and_cuts
+from spark_cmdi.errors import InputError
+from spark_cmdi.flow.figures import graph_figures, partition_figures
+from spark_cmdi.io.scan_edges import refuse_bad_edges
+from spark_cmdi.pipelines.edges import read_edges, read_labels
+from spark_cmdi.pipelines.work import Values, session_for
+
+_PER_PART = (
+    "count(*) AS size", "sum(volume) AS volume", "sum(volume - cut) AS inside", "sum(volume * log2(volume)) AS spread",
+    "count_if(variants > 1) AS conflicts", "max_by(id, variants) AS example",
+)  # fmt: skip
+_PER_SIZE = (
+    "count(*) AS parts", "sum(volume) AS volume", "sum(inside) AS `inner`", "sum(inside * log2(volume)) AS inner_bits",
+    "sum(spread) AS spread", "sum(conflicts) AS conflicts", "max_by(example, conflicts) AS example",
+)  # fmt: skip
+
+
+def _check_edges(edges: DataFrame) -> None:
+    bad = "src IS NULL OR dst IS NULL OR weight IS NULL OR NOT (weight >= 0 AND weight < double('inf'))"
+    found = edges.agg(F.count("*"), F.count_if(F.expr(bad)), F.min(F.when(F.expr(bad), F.struct("*")))).collect()[0]
+    if not found[0]:
+        raise InputError("The edge list has no rows; check the path, and --where if it is given.")
+    if found[1]:
+        refuse_bad_edges(found[1], found[2].asDict())
+
+
+def _by_size(edges: DataFrame, labels: DataFrame) -> list[Row]:
+    """Sums over the parts of each size, so that the driver gets a histogram. All noise is in one row."""
+    edges = edges.where("src != dst AND weight > 0")
+    variants = F.size(F.collect_set(F.struct("label"))).alias("variants")
+    given = labels.groupBy("id").agg(F.min("label").alias("label"), variants)
+    vertices = edges.select(F.explode(F.array("src", "dst")).alias("id")).distinct().join(given, "id", "left")
+    crossing = ~F.coalesce(AM.src["label"] == AM.dst["label"], F.lit(False))
+    with volumes_and_cuts(vertices, edges, crossing, both_ways=True) as totals:
+        parts = totals.join(given, "id", "left").groupBy("label").agg(*map(F.expr, _PER_PART))
+        rows = parts.groupBy(F.col("label").isNull().alias("noise"), "size").agg(*map(F.expr, _PER_SIZE)).collect()
+    if conflicts := sum(row.conflicts for row in rows):
+        example = next(row.example for row in rows if row.conflicts)
+        raise InputError(f"{conflicts:,} ids, such as {example!r}, have several different labels; give each id one.")
+    return sorted(rows, key=lambda row: row[:2])
+
+
+def score(values: Values) -> dict[str, Any]:
+    with session_for(values, values["edges"], values["labels"]) as spark:
+        edges = read_edges(spark, values["edges"], values)[1]
+        labels = read_labels(spark, values["labels"], values, edges)[1]
+        edges = edges if "weight" in edges.columns else edges.withColumn("weight", F.lit(1.0))
+        _check_edges(edges)
+        rows = _by_size(edges, labels)
+    sizes = {name: np.array([row[name] for row in rows], float) for name in ("volume", "spread")}
+    sizes |= dict.fromkeys(("vertices", "sites", "entries"), np.array([row.size * row.parts for row in rows], int))
+    tallies = [row.asDict() | {"sizes": [row.size], "counts": [row.parts]} for row in rows if not row.noise]
+    whole = graph_figures(sizes, 1.0)
+    return {name: whole[name] for name in ("vertices", "volume", "h1")} | partition_figures(tallies, sizes)
