@@ -137,6 +137,7 @@ def test_choosing_a_group_shows_it_alone(show):
     page.select_option("#group", "wed")
     page.hover("#scene")
     expect(page.locator("#tooltip")).to_contain_text("day: wed")
+    assert page.locator("#curve .line").count() == 1 and page.locator("#curve .mark").count() == 0
 
 
 def test_short_stages_are_summed(show):

@@ -28,6 +28,7 @@ def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -
         "clusters": [_card(row, by) for row in view["clusters"]],
         "zones": outlines,
         "by": by,
+        "grouped": summary.get("groups", 1) > 1,
         "exemplars": "Typical ids" if graph or summary["settings"].get("id") else "Typical vertices",
         "unit": ["vertex", "vertices"] if graph else ["row", "rows"],
         "rows": summary["vertices" if graph else "rows"],

@@ -97,14 +97,15 @@ function drawTrace(svg, { trace }) {
   mark(svg, x, y, points.at(-1), `${trace.at(-1).di.toFixed(2)} bits`);
 }
 
-function drawCurve(svg, { curve, chosen }) {
-  const count = Math.max(chosen.count, 1);
+function drawCurve(svg, { curve, chosen, grouped }) {
+  // The curve is one group's, so the count over all groups is not a level on it.
+  const count = grouped ? curve.clusters[0] : Math.max(chosen.count, 1);
   const x = d3.scaleLog().domain(d3.extent([...curve.clusters, count]));
   const y = d3.scaleLinear().domain(d3.extent(curve.bits));
   const bits = curve.bits.length > 1 ? d3.scaleLog(curve.clusters, curve.bits).clamp(true)(count) : curve.bits[0];
   frame(svg, x, y, "clusters", "bits");
   line(svg, x, y, d3.zip(curve.clusters, curve.bits));
-  mark(svg, x, y, [count, bits], `chosen: ${whole(chosen.count)}`);
+  if (!grouped) mark(svg, x, y, [count, bits], `chosen: ${whole(chosen.count)}`);
 }
 
 function drawSizes(svg, { chosen, unit }) {
