@@ -59,7 +59,7 @@ def _stand_by(listener: socket.socket) -> None:
     """Wait for daemons. Returns only in a fork that has become one, and exits when the driver's pipe closes."""
     _preload()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while 0 not in select.select([0, listener], [], [])[0]:
+    while 0 not in select.select([0, listener.fileno()], [], [])[0]:
         connection, _ = listener.accept()
         if os.fork() == 0:
             listener.close()

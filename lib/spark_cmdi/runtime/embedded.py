@@ -73,7 +73,7 @@ def _local_settings(temporary: str) -> dict[str, str]:
 
 def _has_metastore(given: Mapping[str, str]) -> bool:
     """Without one, Hive would make its own in the working directory, and hold later jobs to this job's warehouse."""
-    folders = [spark_conf_folder(), *filter(None, map(os.environ.get, ("HADOOP_CONF_DIR", "HIVE_CONF_DIR")))]
+    folders = [str(spark_conf_folder()), *filter(None, map(os.environ.get, ("HADOOP_CONF_DIR", "HIVE_CONF_DIR")))]
     return (
         any(re.search(r"hive\.metastore|javax\.jdo", key) for key in given)
         or any(Path(folder, "hive-site.xml").exists() for folder in folders)
