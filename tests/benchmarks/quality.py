@@ -50,7 +50,7 @@ def point_scores(x, truth):
         "mdl": model.cut("mdl").labels_,
         **{f"HDBSCAN {size}": hdbscan(min_cluster_size=size).fit_predict(x) for size in (15, 50)},
         "given N": model.cut(number).labels_,
-        "Genie, given N": Genie(number).fit_predict(x),
+        "Genie, given N": Genie(number).fit_predict(x if x.shape[1] > 1 else np.c_[x, x]),
         "KMeans, given N": KMeans(number, n_init=3, random_state=0).fit_predict(x),
     }
     if number == 1:

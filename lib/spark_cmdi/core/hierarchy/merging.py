@@ -78,14 +78,14 @@ def _accept(
     A merge's cost, left in `merges.height`, is no less than those inside it.
     """
     best, busy, score = np.full(len(parent), -1, np.int32), np.zeros(len(parent), np.bool_), verdict.score
-    for e in range(len(score)):
-        i, j = pairs.one[e], pairs.other[e]
-        if within and verdict.margin[e] > 0:
+    for pair in range(len(score)):
+        i, j = pairs.one[pair], pairs.other[pair]
+        if within and verdict.margin[pair] > 0:
             continue
         if max_rows == np.inf or table[i, ROWS] + table[j, ROWS] <= max_rows:
             for end in (i, j):
-                if best[end] < 0 or score[e] > score[best[end]]:
-                    best[end] = e
+                if best[end] < 0 or score[pair] > score[best[end]]:
+                    best[end] = pair
     for mutual in (True, False):
         for e in best:
             if e < 0 or (best[pairs.one[e]] == best[pairs.other[e]]) != mutual:

@@ -1,9 +1,9 @@
 """The hierarchy as it is stored: plain arrays, with an entry for each leaf or for each merge.
 
-Per leaf: `rows`; `component`, the first leaf of its connected component; `island`, the rows of that component once far
-outliers are cut off; `crumb`, whether its island is noise by default; and `bits`, the code length after that many
-merges. Per merge, in order: `a` absorbs `b` at `height`, and `margin` says how sure it is that they differ.
-Merges up to height 1 make the clusters of `auto`.
+Per leaf: `rows`; `density`; `component`, the first leaf of its connected component; `island`, the rows of that
+component once far outliers are cut off; `crumb`, whether its island is noise by default; and `bits`, the code length
+after that many merges. Per merge, in order: `a` absorbs `b` at `height`, and `margin` says how sure it is that they
+differ. Merges up to height 1 make the clusters of `auto`.
 """
 
 import math
@@ -64,6 +64,8 @@ def build_tree(graph: Graph, borders: Array | None, stats: Stats, space: Space, 
 
 def _fewest_rows(sizes: Array) -> float:
     """The rows that an island needs in order to count. Where small islands are the rule, they are clusters."""
+    if sizes.sum() == 1:
+        return 1
     sizes = np.sort(np.append(sizes[sizes > 1], 1))
     total = np.cumsum(sizes)
     return max(min(ENOUGH_ROWS, math.sqrt(total[-1]) / 2, sizes[np.searchsorted(total, CRUMBS * total[-1])] / 2), 2)
