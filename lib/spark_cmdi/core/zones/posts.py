@@ -10,6 +10,7 @@ METRES_PER_DEGREE = 6_371_008.8 * math.pi / 180
 POSTS_PER_CLUSTER = 48
 FEWEST_POSTS, MOST_POSTS = 100_000, 1_000_000  # Aimed at in a whole run; a block keeps up to three times its share.
 COARSENINGS = 8
+SKIM = 6
 LONE_REACH = 10.0  # Metres, for a site that has no neighbour to measure by.
 LONGEST_REACH = 400_000.0  # Metres; an island does not claim its ocean.
 SITES_PER_SQUARE_REACH = 10 / math.pi
@@ -45,8 +46,18 @@ def outline(
     pitch = np.sqrt(np.where(sites > quota, sites / np.maximum(quota, 1e-9), 0) * 4 / SITES_PER_SQUARE_REACH)
     size = np.minimum(pitch[member] * reach, widest) * np.where(border, 0.5, 1.0)
     heavy = rows * budget > 4 * rows.sum()  # So many rows on one spot must not end up across a border.
+
+    # Inside a cluster, a square of dozens of sites is outlined as well by a few of them.
+    needed = border | heavy | (size < 4 * reach)
+    needed[::SKIM] = True
+    one_of_each = np.empty(len(sites), np.int64)
+    one_of_each[member] = np.arange(len(member))
+    needed[one_of_each] = True
+    kept = np.flatnonzero(needed)
+    lon, lat, rows, reach, cluster, size, heavy = (v[kept] for v in (lon, lat, rows, reach, cluster, size, heavy))
+    kind = member[kept] * 2 + border[kept]
     for _ in range(COARSENINGS):
-        post, extent = _thin(lon, lat, rows, member * 2 + border, np.where(heavy, 0, size))
+        post, extent = _thin(lon, lat, rows, kind, np.where(heavy, 0, size))
         if len(post) <= 3 * max(budget, len(sites)):
             break
         size = np.maximum(2 * size, reach)
