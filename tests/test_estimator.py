@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.cluster.hierarchy import is_valid_linkage
+from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -129,3 +130,13 @@ def test_ranking_prefers_the_metric_that_sees_the_structure():
     ranking = rank_graphs(x, ["euclidean", "angular"], ["unit"])
     assert [row["metric"] for row in ranking] == ["angular", "euclidean"]
     assert ranking[0]["mean_degree"] == ranking[1]["mean_degree"]
+
+
+def test_a_far_depot_is_a_cell_as_well_as_a_cluster():
+    model = CMDI().fit(np.vstack([blobs(600)[0], np.full((5000, 2), 900)]))
+    assert (model.labels_[-1], np.count_nonzero(model.cells_ == model.cells_[-1])) == (0, 5000)
+
+
+def test_long_curves_do_not_break_at_chance_necks():
+    found = [CMDI().fit(make_moons(10_000, noise=0.05, random_state=seed)[0]).n_clusters_ for seed in range(10, 16)]
+    assert found.count(2) >= 5

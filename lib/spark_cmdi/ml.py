@@ -149,7 +149,8 @@ class CMDIModel(_Params, Model, MLReadable, MLWritable):
             raise InputError(f"The frame already has a column {taken[0]!r}; set another predictionCol or cellCol.")
         folder, stored = _new_folder(spark, self.getOrDefault("workDir")), open_stored(Files(spark), model)
         values = {name: value for name, value in self._values(dataset).items() if name in ("features", "lat", "lon")}
-        points, engine = points_for(stored, dataset, values), SparkEngine(spark, f"{folder}/scratch", folder)
+        points = points_for(stored, Table(dataset, None, (), 0), values)
+        engine = SparkEngine(spark, f"{folder}/scratch", folder)
         try:
             assign_points(engine, model, stored, points, f"{folder}/labels")
         finally:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from spark_cmdi import CMDI
+from spark_cmdi.engines.spark.journal import Journal
 from tests.reference.graphs import figures
 from tests.samples import edges_of, matrix_of
 
@@ -73,3 +74,20 @@ def test_score_takes_anybodys_labels(job, triangles):
     assert {key: scored[key] for key in expected} == pytest.approx(expected)
     labels.loc[2, "mine"] = 2
     assert "such as '7'" in job.refusal("score", triangles, labels, "--label", "mine")
+
+
+def test_many_rounds_on_a_long_path_leave_nothing_behind(job, spark, monkeypatch):
+    monkeypatch.setattr("spark_cmdi.flow.seams.SETTLED", -1)
+    monkeypatch.setattr("spark_cmdi.flow.seams.MOST_ROUNDS", {"refined": 4})
+    kept, finish = [], Journal.finish
+
+    def counted(journal, stage, *results):
+        if stage.startswith("plan"):
+            kept.append(len(list(job.folder.rglob("topic=*"))))
+        return finish(journal, stage, *results)
+
+    monkeypatch.setattr(Journal, "finish", counted)
+    cached = len(spark.sparkContext._jsc.getPersistentRDDs())
+    job("partition", edges_of(nx.path_graph(3000)), ..., "--block-size", 1000)
+    assert (len(kept), kept[3]) == (4, kept[1])
+    assert len(spark.sparkContext._jsc.getPersistentRDDs()) == cached

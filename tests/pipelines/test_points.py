@@ -9,6 +9,9 @@ import shapely
 
 from spark_cmdi import CMDI
 from spark_cmdi.cli import main
+from spark_cmdi.io.direct import plan_reading
+from spark_cmdi.io.read import read_table
+from spark_cmdi.settings import Source
 from tests.reference.graphs import all_distances, assert_exact, figures
 from tests.samples import blobs, lattice, town
 
@@ -163,6 +166,16 @@ def test_columns_come_back_unchanged(job, spark):
     assert [field.dataType for field in back.schema][:10] == [field.dataType for field in given.schema]
     assert [row[:10] for row in back.sort("id").collect()] == [row[:] for row in given.sort("id").collect()]
     assert run.summary["clusters"]["count"] == 3
+
+
+def test_parquet_that_tasks_read_themselves_gives_what_spark_reads(job, spark, frame):
+    moments = pd.date_range("2026-05-01", periods=len(frame), freq="min", unit="us", tz="Asia/Tokyo")
+    source = job.save(frame.assign(at=moments, note=["é", None, "007", ""] * 375, day=moments.date), files=3)
+    table = read_table(spark, str(source), Source())
+    assert plan_reading(table.frame, table.plain, table.frame.columns, 2)
+    assert job("cluster", source, ...).labels.equals(job("cluster", source, ..., "--where", "true").labels)
+    frame.rename(columns={"lat": "LAT"}).to_parquet(source / "odd.parquet")
+    assert not plan_reading(table.frame.select("lat"), read_table(spark, str(source), Source()).plain, ["lat"], 2)
 
 
 def test_groups_get_the_labels_that_they_would_alone(job):

@@ -15,7 +15,9 @@ SAVED = Path(__file__).parent / "saved"
 
 
 def spots(centres, rows=300, seed=0):
-    x = np.repeat(centres, rows, axis=0) + np.random.default_rng(seed).normal(size=(len(centres) * rows, 2))
+    """Each is (north, east), and perhaps its width."""
+    rng = np.random.default_rng(seed)
+    x = np.vstack([rng.normal(spot[:2], spot[2:] or 1, (rows, 2)) for spot in centres])
     return pd.DataFrame({"id": range(len(x)), "lat": 40 + x[:, 0] / 1000, "lon": 116 + x[:, 1] / 1000})
 
 
@@ -54,13 +56,9 @@ def test_assign_returns_the_training_labels_and_far_points_are_noise(job, frame,
 
 def test_numbers_are_carried_and_never_reused(job):
     output, nights = job.folder / "zones", []
-    for seed, centres in enumerate(
-        [
-            [(0, 0), (0, 50), (50, 0), (50, 50)],
-            [(0, 0), (0, 50), (50, -4.5), (50, 4.5)],
-            [(0, 0), (0, 50), (50, -4.5), (50, 4.5), (-90, 0)],
-        ]
-    ):
+    steady, halves = [(0, 0), (0, 50)], [(50, -4.5), (50, 4.5)]
+    first = [*steady, (50, 0, 4), (50, 0, 4), (50, 50)]
+    for seed, centres in enumerate([first, [*steady, *halves], [*steady, *halves, (-90, 0)]]):
         source = job.save(spots(centres, seed=seed))
         for _ in range(2):
             job("cluster", source, output, "--previous", output, "--overwrite")
@@ -68,12 +66,8 @@ def test_numbers_are_carried_and_never_reused(job):
         numbers = labels.cluster.groupby(labels.id // 300).agg(lambda values: values.mode()[0]).tolist()
         nights.append((numbers, sorted(pd.read_parquet(output / "changes").change)))
     (first, _), (second, changes), (third, news) = nights
-    assert (sorted(first), second[:2], sorted(second[2:]), third) == (
-        [0, 1, 2, 3],
-        first[:2],
-        [first[2], 4],
-        [*second, 5],
-    )
+    assert set(first) == {0, 1, 2, 3}
+    assert (second[:2], sorted(second[2:]), third) == (first[:2], [first[2], 4], [*second, 5])
     assert changes == ["persisted", "persisted", "split", "split", "vanished"]
     assert news == ["appeared", *["persisted"] * 4]
 

@@ -19,6 +19,7 @@ from spark_cmdi.flow.engine import REPORT, Channel, Mail, Parcel, Step, by_desti
 from spark_cmdi.flow.job import Atlas
 
 ELSEWHERE = np.iinfo(np.int64).min  # Stands for the far end of all edges that a contracted graph does not list.
+APART = 2  # In `far`, marks an outlier of several rows that is all alone. It may be a cluster, so it is a cell too.
 MOST_TOTALLED = 2**17  # Edges that a block hands to `Engine.totals` one by one. Lighter ones go in one sum.
 
 
@@ -106,7 +107,7 @@ def pruned(graph: Graph, most: int, seed: int = 0) -> Graph:
     """At most about `most` entries: each vertex's heaviest. The result is not symmetric."""
     if len(graph.indices) <= most:
         return graph
-    marked = heaviest(graph, min(max(most // len(graph.volume), 1), 16), seed)
+    marked = heaviest(graph, min(most // len(graph.volume), 16), seed)
     return graph._replace(
         indptr=offsets(marked)[graph.indptr], indices=graph.indices[marked], weights=graph.weights[marked]
     )
@@ -154,11 +155,11 @@ def entries_for_totals(part: Parcel, whole: float) -> Parcel:
     np.subtract.at(rest, src, weights)
     # The edges are float32, so a vertex that has all of them listed is left with rounding only.
     rest[np.abs(rest) <= 2e-7 * np.bincount(src, weights, len(rest)) + 1e-14 * inner] = 0
-    some = rest != 0
+    some, loops = rest != 0, inner != 0
     return {
-        "src": np.concatenate([own[src], own, own[some]]),
-        "dst": np.concatenate([part["names"][graph.indices], own, np.full(some.sum(), ELSEWHERE)]),
-        "weight": np.concatenate([weights, inner, rest[some]]),
+        "src": np.concatenate([own[src], own[loops], own[some]]),
+        "dst": np.concatenate([part["names"][graph.indices], own[loops], np.full(some.sum(), ELSEWHERE)]),
+        "weight": np.concatenate([weights, inner[loops], rest[some]]),
     }
 
 

@@ -49,9 +49,10 @@ def _cell_mail(home: int, block: Parcel, cells: Array, opened: Array, shared: bo
 
 def _adopt(home: int, blocks: list[Parcel], sites: list[Parcel], atlas: Atlas) -> Iterator[Mail]:
     """Start from the prior's parts whole, wherever their vertices live."""
-    if atlas.blocks_in(atlas.group_of(home)) > 1:
+    if atlas.blocks_in(group := atlas.group_of(home)) > 1:
         prior = sites[0]["prior"]
-        parts = hash_rows(np.ascontiguousarray(prior).reshape(-1, 1)) | 2**62
+        # Names that are unique over the run, in an order that the group's place in it does not change.
+        parts = 2**62 + (hash_rows(np.ascontiguousarray(prior).reshape(-1, 1)) >> 2) + group
         cells = np.where(prior == UNLABELLED, blocks[0]["names"][: len(prior)], parts)
         yield from _cell_mail(home, blocks[0], cells, np.ones(len(prior), bool), True)
 

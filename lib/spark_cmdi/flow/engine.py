@@ -59,8 +59,9 @@ class Engine(ABC):
     def totals(self, name: str, entries: Channel) -> Channel:
         """Volumes and cuts of a contracted graph, from parcels of int64 `src`, `dst` and `weight`.
 
-        A vertex's volume is the sum of the entries that it is `src` of, and its cut leaves out the loops. Each key
-        gets parcels of `id`, `volume` and `cut`, in any order. Whole numbers make the order of the sums irrelevant.
+        A vertex's volume is the sum of the entries that it is `src` of, and its cut leaves out the loops. All of
+        a vertex's entries have one key. Each key gets parcels of `id`, `volume` and `cut`, in any order.
+        Whole numbers make the order of the sums irrelevant.
         """
 
     def collect(self, name: str, channel: Channel) -> dict[int, list[Parcel]]:

@@ -14,7 +14,7 @@ from spark_cmdi.core.arrays import invert, offsets, owners, unique
 from spark_cmdi.core.hierarchy.leaves import combine, describe
 from spark_cmdi.core.hierarchy.tree import build_tree, curve
 from spark_cmdi.core.partition.graph import contract, contract_values, leaving, row_sums
-from spark_cmdi.flow.blocks import BlockedGraph, fold, gather, graph_of, number_parts, with_ghosts
+from spark_cmdi.flow.blocks import APART, BlockedGraph, fold, gather, graph_of, number_parts, with_ghosts
 from spark_cmdi.flow.branches import branch_mail, shrink
 from spark_cmdi.flow.cells import Partition
 from spark_cmdi.flow.engine import REPORT, Channel, Engine, Mail, Parcel, joined, prefixed, under
@@ -36,6 +36,7 @@ def _leaves(
     block, group = blocks[0], atlas.group_of(home)
     graph, cell = graph_of(block), with_ghosts(cells[0]["cell"], told)
     outlier = with_ghosts(block["far"], far) if job.dimensions else np.zeros(len(cell), bool)
+    cell = np.where(outlier == APART, ~block["names"], cell)
     names, labels, count = number_parts(np.where(outlier, ~block["names"], cell), len(graph.volume))
     # The one pass over all edges. What is left has about an entry per site.
     outward, borders = leaving(graph, labels, block["density"] if job.dimensions else np.zeros(len(labels)))
@@ -51,7 +52,8 @@ def _leaves(
     if job.dimensions:
         more["borders"] = contract_values(outward, borders, with_parts, leaves)
         # A far outlier's neighbours are far, which says nothing of how near a new point must be to share its label.
-        kept["reach"] = np.where(block["far"], np.median(block["reach"][::16]), block["reach"]).astype(np.float32)
+        reach = np.where(block["far"], np.median(block["reach"][::16]), block["reach"])
+        kept["reach"] = reach.astype(np.float32) if 1e-20 < np.median(reach[::16]) <= reach.max() < 1e30 else reach
     else:
         stats["squares"] = np.bincount(leaf, row_sums(graph.indptr, graph.weights**2), count)
     yield from branch_mail(group, home, leaves, names, more | prefixed("stats", stats))

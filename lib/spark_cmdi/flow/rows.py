@@ -61,9 +61,7 @@ def _faults(rows: Rows, job: Job, allow_zero: bool) -> dict[str, Array | None]:
     if job.neighbours.metric in ON_THE_SPHERE and not job.scaled:
         faults["zero_vector"] = ~_any(x != (x[:, :1] if job.neighbours.metric == "pearson" else 0))
     if rows.counts is not None:
-        faults["bad_count"] = ~(
-            (rows.counts >= 1) & (rows.counts <= MOST_COUNT) & (rows.counts == np.floor(rows.counts))
-        )
+        faults["bad_count"] = rows.counts != np.floor(rows.counts).clip(1, MOST_COUNT)
     return faults
 
 

@@ -75,7 +75,7 @@ class _Round:
         load = np.bincount(own, loads) if job.refined else np.full(size, 2.0)
         room, wanted = np.empty(size, np.int64), np.zeros(len(names), bool)
         room[own] = state["room"]
-        folded = pruned(folded, PLANNED_ENTRIES * count // self.atlas.blocks_in(group), self.turn)
+        folded = pruned(folded, max(PLANNED_ENTRIES * count // self.atlas.blocks_in(group), 2 * size), self.turn)
         wanted[folded.indices] = True
         wanted[own] = state["open"]
         shards = shards_of(names, count, self.atlas, group, bool(job.dimensions), self.turn)

@@ -1,15 +1,17 @@
 """One pass over the input, after which only parcels are used: the copied columns, and what there is to cluster."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql.types import StructField, StructType
 
-from spark_cmdi.core.arrays import unique
+from spark_cmdi.core.arrays import hash_rows, unique
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.priors import UNLABELLED
 from spark_cmdi.engines.spark.engine import SparkEngine
@@ -17,6 +19,7 @@ from spark_cmdi.errors import InputError
 from spark_cmdi.flow.engine import REPORT, Channel, Mail, Parcel, joined
 from spark_cmdi.flow.job import Job
 from spark_cmdi.flow.rows import Rows, check_counts, check_rows, count_rows
+from spark_cmdi.io.direct import plan_reading
 from spark_cmdi.io.read import Points
 
 MOST_GROUPS = 200_000
@@ -72,18 +75,32 @@ def check_lengths(sizes: Array) -> None:
         )
 
 
-def _scan(chunk: int, table: pa.Table, points: Points, job: Job, options: tuple[bool, list[str]]) -> Iterator[Mail]:
-    allow_zero, by = options
+def _group_hashes(columns: list[pa.ChunkedArray]) -> Array:
+    """Values are hashed as text, so that a group is the same in a later input whose column has another type."""
+    hashes = []
+    for column in columns:
+        column = column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
+        coded = column.combine_chunks().dictionary_encode("encode")
+        _check_groups(len(coded.dictionary))
+        texts = (b"" if value is None else b"=" + str(value).encode() for value in coded.dictionary.to_pylist())
+        digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
+        hashes.append(np.frombuffer(digests, "<i8")[coded.indices.to_numpy()])
+    return hash_rows(np.column_stack(hashes))
+
+
+def _scan(chunk: int, table: pa.Table, points: Points, job: Job, by: list[str]) -> Iterator[Mail]:
     x, missing = coordinates(table, points.x)
     report: Parcel = {"dimensions": x.shape[1]}
     rows = Rows(
         x if x.shape[1] else np.zeros((len(x), 1)),
         missing,
         counts=table[points.count].to_numpy() if points.count else None,
-        group=table["group"].to_numpy() if by else None,
+        group=_group_hashes([table[name] for name in points.by]) if by else None,
         prior=table[points.extra["prior"]].fill_null(UNLABELLED).to_numpy() if points.extra else None,
     )
-    distinct, slots = check_rows(rows, replace(job, dimensions=3 if job.geo else rows.x.shape[1]), allow_zero)
+    distinct, slots = check_rows(
+        rows, replace(job, dimensions=3 if job.geo else rows.x.shape[1]), points.resolved.allow_zero
+    )
     copied = table.select(range(len(points.names))).rename_columns(points.names)
     yield "rows", chunk, {"table": copied, "slots": slots}
     if len(distinct["rows"]):
@@ -106,13 +123,10 @@ def _check_groups(count: int) -> None:
 def scan_points(engine: SparkEngine, points: Points, job: Job) -> Scanned:
     """`job` need not know the dimensions yet."""
     output = dict(zip(points.frame.columns, points.names, strict=False))
-    frame, by = points.frame, [output[name] for name in points.by]
-    if by:
-        # As text, so that a group is the same in a later input whose column has another type. The hash skips nulls.
-        values = ", ".join(f"string({name}), isnull({name})" for name in points.by)
-        frame = frame.selectExpr("*", f"xxhash64({values}) AS `group`")
-    options = points.resolved.allow_zero, by
-    step = engine.scan("read", frame, partial(_scan, points=replace(points, frame=None), job=job, options=options))  # type: ignore[arg-type]
+    by = [output[name] for name in points.by]
+    source = plan_reading(points.frame, points.files, points.sources, engine.cores) or points.frame
+    columns = replace(points, frame=cast(Any, None), files=())  # A frame cannot travel to the tasks.
+    step = engine.scan("read", source, partial(_scan, points=columns, job=job, by=by))
     reports = [report for _, report in step.reports]
     counts = check_counts(reports, points.resolved.max_invalid)
     sizes = np.unique([report["dimensions"] for report in reports if report["dimensions"]])

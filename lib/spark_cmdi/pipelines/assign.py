@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pyspark.sql import DataFrame
-
 from spark_cmdi.engines.spark.engine import SparkEngine
 from spark_cmdi.errors import InputError
 from spark_cmdi.flow.assign import assign as nearest_sites
@@ -12,7 +10,7 @@ from spark_cmdi.flow.assign import best_offers
 from spark_cmdi.flow.engine import REPORT, Mail, Parcel
 from spark_cmdi.flow.rows import labels_of_rows
 from spark_cmdi.io.outputs import write_labels
-from spark_cmdi.io.read import Points, read_table
+from spark_cmdi.io.read import Points, Table, read_table
 from spark_cmdi.io.scan import scan_points
 from spark_cmdi.io.stored import Stored, load
 from spark_cmdi.pipelines.finish import open_run, run_as_input
@@ -21,18 +19,18 @@ from spark_cmdi.pipelines.work import Values, flat, session_for, working
 from spark_cmdi.settings import PointColumns, Source
 
 
-def points_for(stored: Stored, frame: DataFrame, values: Values, sample: Any = None) -> Points:
+def points_for(stored: Stored, table: Table, values: Values) -> Points:
     """New points, in the columns that the run had unless `values` name others."""
     job = stored.model.job
     if not job.dimensions:
         raise InputError("That run was made from an edge list, so it has no positions; give a run of `cluster`.")
     inherited = ["by", "allow_zero", "metric"]
     if not (values.get("features") or values.get("lat")):
-        known = {name.casefold() for name in frame.columns}
+        known = {name.casefold() for name in table.frame.columns}
         named = str(stored.settings["lat"]).casefold() in known and str(stored.settings["lon"]).casefold() in known
         inherited += ["lat", "lon"] if named else [] if job.geo else ["features"]
     given = {"max_invalid": 1} | {name: stored.settings[name] for name in inherited} | dict(values)
-    points = prepare_points(frame, given, sample)[0]
+    points = prepare_points(table, given)[0]
     if points.geo != job.geo or len(points.by) != len(stored.copied.by):
         wanted = ("--lat and --lon" if job.geo else "--features") + f" and {len(stored.copied.by)} --by columns"
         raise InputError(f"The run was made with {wanted}; give the new points in the same way.")
@@ -63,7 +61,7 @@ def assign(values: Values) -> dict[str, Any]:
     with session_for(values, values["input"]) as spark:
         folder, stored = open_run(spark, values["run"])
         table = read_table(spark, values["input"], Source.pick(values))
-        points = points_for(stored, table.frame, {"max_invalid": PointColumns().max_invalid, **values}, table.sample)
+        points = points_for(stored, table, {"max_invalid": PointColumns().max_invalid, **values})
         options = flat(Source.pick(values), points.resolved)
         settings = {"run": values["run"], "input": values["input"]} | options
         with working(spark, "assign", values, settings, [table, run_as_input(spark, values["run"], stored)]) as work:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from spark_cmdi.engines.spark.engine import SparkEngine
 from spark_cmdi.errors import InputError
@@ -23,14 +23,16 @@ from spark_cmdi.pipelines.work import Values, flat, session_for, working
 from spark_cmdi.settings import LIBRARY_PRIORS, Blocking, Cells, Level, Neighbours, PointColumns, Source, Tables
 
 
-def prepare_points(frame: DataFrame, values: Values, sample: Any = None) -> tuple[Points, Job]:
+def prepare_points(table: Table, values: Values) -> tuple[Points, Job]:
     """The columns that the options name, and the job, which learns its dimensions when the points are read."""
     neighbours, cells = Neighbours.pick(values), Cells.pick(values)
     points = select_points(
-        frame, PointColumns.pick(values), decimal=values.get("decimal"), categorical=neighbours.metric == "hamming",
-        extra={"prior": cells.prior} if cells.prior and cells.prior not in LIBRARY_PRIORS else {}, sample=sample,
+        table.frame, PointColumns.pick(values), decimal=values.get("decimal"),
+        categorical=neighbours.metric == "hamming",
+        extra={"prior": cells.prior} if cells.prior and cells.prior not in LIBRARY_PRIORS else {},
+        sample=table.sample,
     )  # fmt: skip
-    return points, Job(neighbours, cells, Blocking.pick(values), points.geo, dimensions=1)
+    return replace(points, files=table.plain), Job(neighbours, cells, Blocking.pick(values), points.geo, dimensions=1)
 
 
 def build_graph(
@@ -59,7 +61,7 @@ def level_settings(values: Values) -> dict[str, Any]:
 
 
 def cluster_table(spark: SparkSession, name: str, table: Table, values: Values) -> dict[str, Any]:
-    points, job = prepare_points(table.frame, values, table.sample)
+    points, job = prepare_points(table, values)
     settings, previous = settings_of(values, points, job) | level_settings(values), find_previous(spark, values)
     with working(spark, name, values, settings, [table, previous.identity], previous.run_id) as work:
         job, graph, copied, counts = build_graph(work.engine, points, job, previous)
@@ -74,7 +76,7 @@ def cluster(values: Values) -> dict[str, Any]:
 
 
 def graph_table(spark: SparkSession, table: Table, values: Values) -> dict[str, Any]:
-    points, job = prepare_points(table.frame, {**values, "keep": (), "prior": None}, table.sample)
+    points, job = prepare_points(table, {**values, "keep": (), "prior": None})
     with working(spark, "graph", values, settings_of(values, points, job), [table]) as work:
         job, built, copied, counts = build_graph(work.engine, points, job)
         check_ids(work.engine, copied)

@@ -36,7 +36,7 @@ def rank(values: Values) -> str:
     metrics = wanted.metrics or ([values["metric"]] if "metric" in values else [])
     with session_for(values, values["input"]) as spark:
         table = read_table(spark, values["input"], Source.pick(values))
-        points, job = prepare_points(table.frame, values, table.sample)
+        points, job = prepare_points(table, values)
         sampled = points.frame.select(*points.x).mapInArrow(
             partial(_sample, size=wanted.sample), "hash long, x array<double>"
         )

@@ -43,7 +43,7 @@ def build_tree(graph: Graph, borders: Array | None, stats: Stats, space: Space, 
         once = once[holding(src[once], dst[once], stats)]
         island = groups(src[once], dst[once], count)
     sizes = np.bincount(island, graph.rows, count)
-    crumb = (sizes < _fewest_rows(sizes))[island]
+    crumb = (sizes < min(_fewest_rows(sizes), sizes.sum()))[island]
 
     pairs = Pairs(src[once], dst[once], graph.weights[once].astype(np.float64)[:, None])
     max_rows, bits = float(max_size or math.inf), np.full(count, np.inf)

@@ -26,6 +26,7 @@ BRIDGE = 1e-9  # The weight that joins islands, likewise.
 VALLEY, THINNESS, ALLOWANCE = 2.4, 5.5, 3.2  # The terms of the evidence.
 SPARSENESS = 1.4  # With under ten neighbours, borders are narrower by about this power of their number.
 THRESHOLD, ROUGHER, SMOOTHER = 1.95, 0.47, 0.18  # The terms of what the evidence must exceed.
+WARINESS, LARGE, DEEP = 0.6, 4.5, 0.8  # LARGE shapes neck by chance, so a neck counts less without a DEEP valley.
 BY_SIZE, BY_VALLEY = 1.5, 2.0  # How much size and valley put off a merge.
 MANY_ZONES, OUTSIZED = 12, 0.33  # If one of so many zones on a map has this share of the rows, they are merged again,
 CROWDED, PRESSURE = 0.25, 12.0  # with the threshold less PRESSURE times a zone's excess over the CROWDED share.
@@ -51,9 +52,10 @@ def merge_points(
     pairs = Pairs(one, other, np.column_stack([weight, weight * np.exp(SHARPNESS * border.clip(-140, 140))]))
 
     allowance = ALLOWANCE + SPARSENESS * math.log(min(space.nearest / 10, 1))
+    wariness = WARINESS * (space.dimensions <= 3 and not space.geo)
     for crowded in (math.inf, CROWDED * rows.sum()):
         table = table_of(rows, sites, volume, height * sites, stats["growth"])
-        judge = partial(_judge, 1 / (2 if space.geo else space.dimensions), allowance, crowded)
+        judge = partial(_judge, 1 / (2 if space.geo else space.dimensions), allowance, wariness, crowded)
         merges = agglomerate(table, pairs, judge, max_rows)
         if not space.geo or not _has_outsized_zone(merges, rows * (island >= 0)):
             break
@@ -67,7 +69,9 @@ def _has_outsized_zone(merges: Merges, rows: Array) -> bool:
 
 
 @jit
-def _judge(least_growth: float, allowance: float, crowded: float, table: Array, pairs: Pairs) -> Verdict:
+def _judge(
+    least_growth: float, allowance: float, wariness: float, crowded: float, table: Array, pairs: Pairs
+) -> Verdict:
     count = len(pairs.one)
     score, margin, evidence = np.empty(count), np.empty(count), np.empty(count)
     for e in range(count):
@@ -86,6 +90,8 @@ def _judge(least_growth: float, allowance: float, crowded: float, table: Array, 
         evidence[e] = (1 - growth) * size - width + VALLEY * valley - THINNESS * growth + allowance
         low, high = min(table[i, ROUGHNESS], table[j, ROUGHNESS]), max(table[i, ROUGHNESS], table[j, ROUGHNESS])
         margin[e] = evidence[e] - THRESHOLD - ROUGHER * high - SMOOTHER * low
+        doubt = wariness * min(max(2 * (size - LARGE), 0.0), 1.0) * min(max(2.5 * (DEEP - valley), 0.0), 1.0)
+        margin[e] -= min(doubt, max(margin[e], 0.0))  # No further than a close call, which the code may still settle.
         margin[e] += PRESSURE * max((table[i, ROWS] + table[j, ROWS]) / crowded - 1, 0.0)
         # Only along a line does chance part a neighbour graph.
         if border < 100 * BRIDGE and least_growth < 1:

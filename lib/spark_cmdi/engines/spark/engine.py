@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from typing import NamedTuple
 from zipimport import zipimporter
 
 import numpy as np
@@ -27,6 +28,13 @@ TableKernel = Callable[..., Iterable[pa.Table]]
 CHUNK_ROWS, CHUNK_BYTES = 2**19, 2**26
 # GraphFrames caches its result, and Spark does not fit a cached plan's partitions to its size.
 TOTALS = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
+
+
+class Reading(NamedTuple):
+    """A frame, and what turns one of its partitions into the rows that are wanted."""
+
+    frame: DataFrame
+    rows: Callable[[Batches], Batches] = iter
 
 
 @contextmanager
@@ -75,8 +83,10 @@ def _chunks(batches: Batches) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def _scanning(batches: Batches, kernel: Kernel) -> Iterator[tuple[int, Mail]]:
-    for chunk, table in enumerate(_chunks(batches), _partition() << 20):
+def _scanning(
+    batches: Batches, kernel: Kernel, rows: Callable[[Batches], Batches] = iter
+) -> Iterator[tuple[int, Mail]]:
+    for chunk, table in enumerate(_chunks(rows(batches)), _partition() << 20):
         yield from ((chunk, mail) for mail in kernel(chunk, table))
 
 
@@ -145,9 +155,10 @@ class SparkEngine(Engine):
 
         return self._run(name, prepare) if next(iter(inputs.values())) else Step({}, [])
 
-    def scan(self, name: str, frame: DataFrame, kernel: Kernel) -> Step:
+    def scan(self, name: str, source: DataFrame | Reading, kernel: Kernel) -> Step:
         """Evaluate a frame once, calling `kernel(chunk, table)` on Arrow tables of bounded size."""
-        return self._run(name, lambda: nullcontext((frame, partial(_scanning, kernel=kernel))))
+        frame, rows = source if isinstance(source, Reading) else Reading(source)
+        return self._run(name, lambda: nullcontext((frame, partial(_scanning, kernel=kernel, rows=rows))))
 
     @contextmanager
     def frame(self, schema: StructType | str, kernel: TableKernel, /, **inputs: Channel) -> Iterator[DataFrame]:

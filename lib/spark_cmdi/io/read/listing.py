@@ -35,6 +35,7 @@ class Table:
     paths: tuple[str, ...]  # The files and folders that are read.
     bytes: int  # Before any filter: as stored, or as a table estimates it; 0 if unknown.
     sample: Sample = field(default_factory=dict)  # The first values of a delimited file's columns.
+    plain: tuple[str, ...] = ()  # Parquet files on a mounted disk, if the frame is all their rows and no others.
 
 
 def digest(*facts: Any) -> str:
@@ -159,6 +160,12 @@ class Listing:
                     items.add(name, StringType())
                 frame = reader.schema(items).load(paths)
         return frame
+
+    def mounted_files(self) -> tuple[str, ...]:
+        """The files' paths, if they are on a mounted disk and no folder's name is a column."""
+        if any("=" in name for name in self._folders):
+            return ()
+        return tuple(filter(None, (self.files.local(entry.path) for entry in self.entries)))
 
     def table(self, frame: DataFrame, sample: Sample | None = None) -> Table:
         paths = tuple(root.path for root in self.roots)

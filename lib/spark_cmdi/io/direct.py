@@ -1,0 +1,62 @@
+"""Plain Parquet on a mounted disk, read by the tasks themselves: several times quicker than through the JVM."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from spark_cmdi.engines.spark.engine import CHUNK_BYTES, Reading
+from spark_cmdi.engines.spark.post import Batches
+
+MOST_FILES = 2000  # The driver reads every footer.
+TASK_BYTES = 2**30
+
+
+def _alike(stored: pa.DataType, wanted: pa.DataType) -> bool:
+    if pa.types.is_timestamp(stored) and pa.types.is_timestamp(wanted):
+        return stored.unit == wanted.unit and bool(stored.tz) == bool(wanted.tz)
+    return stored == wanted or (stored, wanted) == (pa.large_string(), pa.string())
+
+
+def _holds(file: pq.ParquetFile, columns: Sequence[str], schema: pa.Schema) -> bool:
+    """Whether Spark would pass these columns on just as they are stored."""
+    stored = file.schema_arrow
+    return b"org.apache.spark.legacyDateTime" not in (stored.metadata or {}) and all(
+        "." not in name and stored.names.count(name) == 1 and _alike(stored.field(name).type, wanted)
+        for name, wanted in zip(columns, schema.types, strict=True)
+    )
+
+
+def _read(tasks: Batches, shares: list[list], columns: list[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    for path, group, rows in (part for batch in tasks for task in batch["id"].to_pylist() for part in shares[task]):
+        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            for batch in file.iter_batches(rows, [group], columns, use_threads=False):
+                yield batch.select(columns).rename_columns(schema.names).cast(schema)
+
+
+def plan_reading(frame: DataFrame, paths: Sequence[str], columns: Sequence[str], cores: int) -> Reading | None:
+    """A way to read `frame`, which is these `columns` of these files; None if Spark has to."""
+    if not (columns and 0 < len(paths) <= MOST_FILES):
+        return None
+    schema, parts, sizes = to_arrow_schema(frame.schema), [], []
+    try:
+        for path in paths:
+            with pq.ParquetFile(path) as file:
+                if not _holds(file, columns, schema):
+                    return None
+                for group in range(file.num_row_groups):
+                    stored = file.metadata.row_group(group)
+                    rows = stored.num_rows * CHUNK_BYTES // max(4 * stored.total_byte_size, 1)
+                    parts.append((path, group, min(max(rows, 1), 2**16)))
+                    sizes.append(stored.total_byte_size)
+    except (pa.ArrowException, OSError):
+        return None
+    count = max(min(len(parts), cores * -(-sum(sizes) // (cores * TASK_BYTES))), 1)
+    tasks = (np.cumsum(sizes) - np.array(sizes) / 2) * count // (sum(sizes) + 1)
+    shares = [[parts[index] for index in np.flatnonzero(tasks == task)] for task in range(count)]
+    source = frame.sparkSession.range(count, numPartitions=count)
+    return Reading(source, partial(_read, shares=shares, columns=list(columns), schema=schema))
