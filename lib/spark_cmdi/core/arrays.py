@@ -36,7 +36,7 @@ def hash_rows(words: Array) -> Array:
 def distinct_rows(words: Array, hashes: Array) -> tuple[Array, Array]:
     """Number the distinct rows in order of appearance: (the first row of each, every row's number). O(n)."""
     size = 16
-    while size < 2 * len(words):
+    while size < 1.5 * len(words):
         size *= 2
     table = np.full(size, -1, np.int32)
     first, number = np.empty(len(words), np.int32), np.empty(len(words), np.int32)
@@ -61,6 +61,11 @@ def distinct_rows(words: Array, hashes: Array) -> tuple[Array, Array]:
 
 def unique(values: Array) -> tuple[Array, Array]:
     """As np.unique with its inverse, for int64, but quicker where values repeat."""
+    if len(values) and int(values.max()) - (low := int(values.min())) < 2 * len(values):
+        places = values - low
+        present = np.zeros(places.max() + 1, bool)
+        present[places] = True
+        return np.flatnonzero(present) + low, (present.cumsum(dtype=np.int32) - 1)[places]
     words = np.ascontiguousarray(values, np.int64).reshape(-1, 1)
     first, number = distinct_rows(words, hash_rows(words))
     order = np.argsort(values[first])

@@ -4,12 +4,23 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from spark_cmdi.core.arrays import unique
 from spark_cmdi.engines.progress import Progress
 from spark_cmdi.flow.engine import REPORT, Channel, Engine, Kernel, Mail, Parcel, Step, joined
+
+
+@cache
+def _libraries() -> Any:
+    """The thread pools of BLAS and OpenMP, which would fight the engine's own threads for the cores."""
+    import scipy.linalg  # noqa: F401  The compiled kernels multiply with its BLAS.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 class ThreadEngine(Engine):
@@ -39,7 +50,7 @@ class ThreadEngine(Engine):
             if len(keys) == 1 or self.cores == 1:
                 outboxes = list(map(run, keys))
             else:
-                with ThreadPoolExecutor(self.cores) as pool:
+                with _libraries().limit(limits=1), ThreadPoolExecutor(self.cores) as pool:
                     outboxes = list(pool.map(run, keys))
         topics: dict[str, dict[int, list[Parcel]]] = defaultdict(dict)
         for topic, key, parcel in (mail for outbox in outboxes for mail in outbox):

@@ -25,7 +25,7 @@ def _hashes(names: Array) -> Array:
 
 
 def homes_of(names: Array, blocks: int) -> Array:
-    return (_hashes(names) % blocks).astype(np.int32)
+    return (_hashes(names) % blocks).astype(np.int32) if blocks > 1 else np.zeros(len(names), np.int32)
 
 
 def measure_edges(edges: Parcel) -> Parcel:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spark_cmdi.core.arrays import draw, group_by
+from spark_cmdi.core.arrays import draw, owners
 from spark_cmdi.core.jit import Array, jit
 from spark_cmdi.core.partition.graph import Graph, contract, row_sums
 from spark_cmdi.core.partition.objective import Goal, worth
@@ -10,32 +10,48 @@ from spark_cmdi.core.partition.optimise import refine
 
 
 @jit
+def _sorted_by(keys: Array, count: int, others: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """A stable counting sort that carries its entries along: where each key's start, their `others`, their weights."""
+    starts = np.zeros(count + 2, np.int64)
+    for key in keys:
+        starts[key + 2] += 1
+    for key in range(count):
+        starts[key + 2] += starts[key + 1]
+    moved, carried = np.empty_like(others), np.empty_like(weights)
+    for e in range(len(keys)):
+        place = starts[keys[e] + 1]
+        moved[place], carried[place], starts[keys[e] + 1] = others[e], weights[e], place + 1
+    return starts[: count + 1], moved, carried
+
+
+@jit
+def _add_up(starts: Array, dst: Array, weights: Array, unit: float) -> tuple[Array, Array, Array]:
+    indptr, indices, summed = np.zeros_like(starts), np.empty(len(dst), np.int32), np.empty(len(dst), np.float32)
+    end = 0
+    for u in range(len(starts) - 1):
+        e = starts[u]
+        while e < starts[u + 1]:
+            first, total, even = e, 0.0, True
+            while e < starts[u + 1] and dst[e] == dst[first]:
+                total += weights[e]
+                even &= weights[e] == weights[first]
+                e += 1
+            if e - first > 2 and not even:
+                total = np.sort(weights[first:e]).sum()  # In one order, whatever the rows' order.
+            indices[end], summed[end] = dst[first], max(total / unit, 1e-30)
+            end += (total > 0) & (dst[first] != u)
+        indptr[u + 1] = end
+    return indptr, indices[:end], summed[:end]
+
+
 def add_up_entries(count: int, targets: int, src: Array, dst: Array, weights: Array, unit: float) -> Graph:
     """A graph from int32 entries in any order, each edge given at both ends. Repeats add up; loops and zeros go.
 
     Weights are measured in `unit`s and rounded to float32, which hides the rounding of a common factor.
     """
-    by_target = group_by(dst, targets)[1]
-    starts, order = group_by(src[by_target], count)
-    order = by_target[order]
-    indptr = np.zeros(count + 1, np.int64)
-    indices, summed = np.empty(len(src), np.int32), np.empty(len(src), np.float32)
-    end = 0
-    for u in range(count):
-        e = starts[u]
-        while e < starts[u + 1]:
-            first, total, even = e, 0.0, True
-            while e < starts[u + 1] and dst[order[e]] == dst[order[first]]:
-                total += weights[order[e]]
-                even &= weights[order[e]] == weights[order[first]]
-                e += 1
-            if e - first > 2 and not even:
-                total = np.sort(weights[order[first:e]]).sum()  # In one order, whatever the rows' order.
-            indices[end], summed[end] = dst[order[first]], max(total / unit, 1e-30)
-            end += (total > 0) & (indices[end] != u)
-        indptr[u + 1] = end
-    volume = row_sums(indptr, summed)
-    return Graph(indptr, indices[:end], summed[:end], volume, np.zeros(count), np.ones(count, np.int64))
+    starts, src, weights = _sorted_by(dst, targets, src, weights)
+    indptr, indices, summed = _add_up(*_sorted_by(src, count, owners(starts), weights), unit)
+    return Graph(indptr, indices, summed, row_sums(indptr, summed), np.zeros(count), np.ones(count, np.int64))
 
 
 @jit
