@@ -9,7 +9,7 @@ does not make a new partition, so C_n(m) = C*_n(m) / m! for the sum C* over labe
 """
 
 import math
-from itertools import accumulate
+from collections.abc import Callable
 from numbers import Integral
 
 import numpy as np
@@ -40,7 +40,15 @@ def log2_normalizer(n: int, m: int) -> float:
     return (log_peak + math.log(total * m / n) - math.lgamma(m + 1)) / math.log(2)
 
 
-def log2_normalizers(n: int, most: int) -> NDArray[np.float64]:
+def backward_ratios(n: int, start: int) -> NDArray[np.float64]:
+    """C*(m+1)/C*(m) at index m - 1, from a zero at m = `start`."""
+    ratios = np.zeros(start)
+    for m in range(start - 1, 0, -1):
+        ratios[m - 1] = (n - m) / (m * (2 + ratios[m]))
+    return ratios
+
+
+def log2_normalizers(n: int, most: int, *, _ratios: Callable = backward_ratios) -> NDArray[np.float64]:
     """lg C_n(m) for m = 1..`most`, at index m - 1, in O(most + n^(1/3)) time.
 
     C*(m+2) = C*(m) (n-m)/m - 2 C*(m+1) turns negative in floating point near m = 9 n^(1/3) if it is run forwards.
@@ -48,8 +56,7 @@ def log2_normalizers(n: int, most: int) -> NDArray[np.float64]:
     """
     n, most = _checked(n, most)
     start = min(n, math.ceil((most**1.5 + 30 * math.sqrt(n)) ** (2 / 3)) + 2)
-    backwards = accumulate(range(start - 1, 0, -1), lambda ratio, m: (n - m) / (m * (2 + ratio)), initial=0.0)
-    ratios = np.fromiter(backwards, np.float64, start)[::-1][: most - 1]
+    ratios = _ratios(n, start)[: most - 1]  # The kernels pass the same function, compiled.
     steps = np.concatenate(([0.0], np.log2(ratios / np.arange(2, most + 1))))
     # Multiples of 2^-16 add up exactly, which keeps round-off from growing over millions of steps.
     coarse = np.round(steps * 2**16) / 2**16

@@ -24,21 +24,18 @@ CITY = f"city-{10 * M}"
 # `@N` as an input is the output of line N, and `<F` stops a peer at F times the yardstick's time.
 SUITES = {
     "demo": ["- demo", "city-10000 spark_start"],
-    "city": [f"{CITY} cluster", f"{CITY} estimator", f"{CITY} pipeline"],
+    "city": [
+        f"{CITY} cluster", f"{CITY} estimator", f"{CITY} pipeline", f"groups-{10 * M} cluster --by group",
+        f"{CITY}.csv cluster", f"{CITY}.csv spark_parse", f"tomorrow-{10 * M} assign @0",
+        f"tomorrow-{10 * M} cluster --previous @0", "@0 cut --clusters 50",
+    ],
     "million": [f"city-{M} {name}" for name in ("estimator", "fast_hdbscan", "genie", "pipeline", "hdbscan <10")],
     "spark": [
         f"{CITY} cluster", f"{CITY} spark_kmeans <10", f"{CITY} graph --id id", "@2/edges spark_label_propagation <10",
         f"{CITY} spark_sedona_dbscan <10",
     ],
     "shapes": [f"{kind}-{10 * M} cluster" for kind in ("even", "skewed", "repeats")],
-    "lake": [
-        f"{CITY} cluster", f"groups-{10 * M} cluster --by group", f"{CITY}.csv cluster", f"{CITY}.csv spark_parse",
-        f"{CITY} cluster --eps 1", f"{CITY} spark_ml",
-    ],
-    "nightly": [
-        f"{CITY} cluster", f"tomorrow-{10 * M} assign @0", f"tomorrow-{10 * M} cluster --previous @0",
-        "@0 cut --clusters 50",
-    ],
+    "others": [f"{CITY} cluster", f"{CITY} cluster --eps 1", f"{CITY} spark_ml"],
     "cores": [f"{CITY} cluster", f"{CITY} cluster --master local[1] one-core"],
     "small": [f"city-{rows} {name}" for rows in (10_000, M) for name in ("cluster", "spark_ml", "estimator")],
     "vectors": [

@@ -17,7 +17,7 @@ from spark_cmdi.core.arrays import offsets, owners
 from spark_cmdi.core.graph.approximate import build_index, search_index
 from spark_cmdi.core.graph.layout import reached
 from spark_cmdi.core.graph.metrics import distances, list_ranks
-from spark_cmdi.core.graph.search import Lists, entries_of, search
+from spark_cmdi.core.graph.search import Lists, boxes_for, entries_of, search
 from spark_cmdi.core.graph.weights import REACH_AT, WIDTH_AT, Kernel, list_both_ends, weigh_lists, weigh_pairs
 from spark_cmdi.core.hierarchy.leaves import surroundings
 from spark_cmdi.core.jit import Array
@@ -33,10 +33,10 @@ PROBES = 4  # The blocks that an approximate query may be put to, its own includ
 PLACE = 2**32 - 1
 
 
-def find(job: Job, x: Array, index: Array | None, queries: Array, bounds: Array, k: int) -> Lists:
-    if index is None:
-        return search(job.metric, x, queries, bounds, k)
-    return search_index(job.metric, index, x, queries, bounds, k)
+def _find(job: Job, x: Array, index: Array, queries: Array, bounds: Array, k: int) -> Lists:
+    if job.neighbours.approximate:
+        return search_index(job.metric, index, x, queries, bounds, k)
+    return search(job.metric, x, queries, bounds, k, index)
 
 
 def ask_around(job: Job, atlas: Atlas, home: int, x: Array, bounds: Array) -> Iterator[tuple[int, Array, Parcel]]:
@@ -63,12 +63,12 @@ def _search(home: int, arrivals: list[Parcel], job: Job, atlas: Atlas) -> Iterat
     x, k = sites["x"], job.neighbours.nearest
     checked_degree(job, x, len(x))
     bounds = np.full(len(x), job.metric.rank_of(job.neighbours.eps))
-    index = build_index(job.metric, x, k + 1) if job.neighbours.approximate else None
-    lists = find(job, x, index, x, bounds, k and k + 1)
+    index = build_index(job.metric, x, k + 1) if job.neighbours.approximate else boxes_for(job.metric, x)
+    lists = _find(job, x, index, x, bounds, k and k + 1)
     yield "sites", home, sites | {"x": narrowed(x)}
     yield from (("origins", home, origin) for origin in origins)
     yield "lists", home, lists._asdict()
-    if index is not None:
+    if atlas.group_of(home) in atlas.layouts:
         yield "index", home, {"index": index}
     if k and atlas.group_of(home) in atlas.layouts:
         bounds = np.where(np.diff(lists.starts) > k, _ranks_at(job, x, lists, k), bounds)
@@ -80,7 +80,7 @@ def _answer(home: int, queries: list[Parcel], sites: list[Parcel], index: list[P
     x = joined(sites, "x", np.float64)
     for query in queries:
         points = np.asarray(query["x"], np.float64)
-        lists = find(job, x, index[0]["index"] if index else None, points, query["bounds"], job.neighbours.nearest)
+        lists = _find(job, x, index[0]["index"], points, query["bounds"], job.neighbours.nearest)
         answer = {"site": query["sites"][owners(lists.starts)], "name": (home << 32) + lists.found.astype(np.int64)}
         yield "answers", query["home"], answer | {"rank": list_ranks(job.metric, points, x, *lists)}
         yield "offered", home, {"peer": query["home"], "sites": np.unique(lists.found)}

@@ -64,7 +64,7 @@ def _stored_labels(engine: SparkEngine, run: str, stored: Stored) -> DataFrame:
 
 
 def cut(values: Values) -> dict[str, Any]:
-    with session_for(values) as spark:
+    with session_for(values, f"{values['run']}/labels") as spark:
         (folder, stored), previous = open_run(spark, values["run"]), find_previous(spark, values)
         _check_unchanged(values, stored)
         settings = stored.settings | level_settings({**values, "max_size": stored.model.job.cells.max_size})

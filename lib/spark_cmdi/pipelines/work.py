@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sys
 import time
 import uuid
@@ -9,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
@@ -28,7 +31,19 @@ from spark_cmdi.runtime.session import open_session
 from spark_cmdi.settings import Options, Platform, Source, Tables
 
 Values = Mapping[str, Any]  # The arguments and options that the user gave, by name.
+LIGHT_BYTES = 2**25
 STAGES = 24  # About how many a job has.
+
+
+def _is_light(values: Values, inputs: Sequence[str]) -> bool:
+    """Whether the inputs look small, or like points that tasks read themselves. A wrong guess costs only time."""
+    if any("://" in str(value) for value in values.values()) or not all(map(os.path.exists, inputs)):
+        return False
+    files = [file for path in map(Path, inputs) for file in (path, *islice(path.rglob("*"), 5000)) if file.is_file()]
+    data = [file for file in files if not file.name.startswith((".", "_"))]
+    plain = all(file.suffix == ".parquet" and "=" not in file.parent.name for file in data)
+    small = sum(file.stat().st_size for file in data) < LIGHT_BYTES
+    return small or (plain and "input" in values and not values.get("where"))
 
 
 @contextmanager
@@ -37,7 +52,7 @@ def session_for(values: Values, *inputs: str) -> Iterator[SparkSession]:
     platform, tables = Platform.pick(values), Tables.pick(values)
     wanted = table_needs(tables, platform).union(*(needs(path, Source.pick(values)) for path in inputs))
     wanted |= {"s3a" for value in values.values() if str(value).startswith("s3a://")}
-    with open_session(platform, wanted) as spark:
+    with open_session(platform, wanted | {"light"} if _is_light(values, inputs) else wanted) as spark:
         check_tables(spark, tables)
         try:
             yield spark

@@ -105,10 +105,13 @@ def _has_plain_class_path(conf: Mapping[str, str]) -> bool:
     )
 
 
-def _java_options(conf: Mapping[str, str], temporary: str, verbose: bool) -> list[str]:
+def _java_options(conf: Mapping[str, str], needs: Collection[str], temporary: str, verbose: bool) -> list[str]:
     options = ["-XX:-UsePerfData", f"-Djava.io.tmpdir={temporary}"]
     if is_local(conf["spark.master"]):
         options += _LOCAL_JAVA
+        if set(needs) == {"light"}:
+            # The optimising compiler would take seconds from the kernels, and halve only the time of rows in the JVM.
+            options.append("-XX:TieredStopAtLevel=1")
         # Java refuses to start with two collectors.
         if not re.search(r"-XX:\+Use\w+GC", " ".join([*conf.values(), *os.environ.values()])):
             options.append("-XX:+UseParallelGC")
@@ -163,7 +166,7 @@ def embedded_session(given: Mapping[str, str], needs: Collection[str], verbose: 
         local = is_local(conf["spark.master"])
         may_record = local and wanted == ["graphframes"] and _has_plain_class_path(conf)
         archive = ClassArchive(found.get("graphframes", []), may_record=may_record)
-        env = _environment(conf, paths, [*_java_options(conf, temporary, verbose), *archive.options])
+        env = _environment(conf, paths, [*_java_options(conf, needs, temporary, verbose), *archive.options])
         if not local:
             _add(conf, "spark.jars", *paths)
         elif env["PYSPARK_PYTHON"] == sys.executable:

@@ -32,6 +32,7 @@ REQUIRED = (
     "scikit-learn",
     "scipy",
     "shapely",
+    "threadpoolctl",
     "tqdm",
     "typing-extensions",
 )

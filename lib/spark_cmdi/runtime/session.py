@@ -38,7 +38,8 @@ def open_session(platform: Platform, needs: Collection[str] = ()) -> Iterator[Sp
     """The active session, left as it is; else spark-submit's; else an embedded one.
 
     `needs` may hold "delta", "iceberg", "s3a" and "hive" (a catalog that outlives the job). An embedded Spark gets
-    their jars and settings; elsewhere they are the platform's to provide.
+    their jars and settings; elsewhere they are the platform's to provide. "light" says that few rows will pass through
+    the JVM.
     """
     conf = given_conf(platform)
     remember_secrets(conf)

@@ -20,13 +20,22 @@ class Lists(NamedTuple):
     found: Array
 
 
-def search(metric: Metric, x: Array, queries: Array, bounds: Array, k: int) -> Lists:
-    """Exactly the k nearest of `x`, which is in tree order, within each query's bound on the rank; all if k is 0."""
+def boxes_for(metric: Metric, x: Array) -> Array:
+    """The tree's boxes; none where matrix products serve better."""
+    return np.empty(0) if metric.euclidean and x.shape[1] >= MANY_DIMENSIONS else tree_boxes(x)
+
+
+def search(metric: Metric, x: Array, queries: Array, bounds: Array, k: int, boxes: Array | None = None) -> Lists:
+    """Exactly the k nearest of `x`, which is in tree order, within each query's bound on the rank; all if k is 0.
+
+    Several searches of the same points can share their `boxes_for`.
+    """
     k = min(k, len(x))
-    if metric.euclidean and x.shape[1] >= MANY_DIMENSIONS:
+    boxes = boxes_for(metric, x) if boxes is None else boxes
+    if not len(boxes):
         starts, found = search_tiles(x, queries, bounds, k)
     else:
-        starts, found = search_tree(metric, x, tree_boxes(x), queries, bounds, k)
+        starts, found = search_tree(metric, x, boxes, queries, bounds, k)
     if not k:
         _sort_lists(starts, found, list_ranks(metric, queries, x, starts, found))
     return Lists(starts, found)

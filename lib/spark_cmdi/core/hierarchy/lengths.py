@@ -11,8 +11,10 @@ from spark_cmdi.core.codes.gaussian import gaussian_bits
 from spark_cmdi.core.codes.planted import planted_bits
 from spark_cmdi.core.forest import sides, sums_by_level
 from spark_cmdi.core.hierarchy.leaves import VALUES, Space, Stats, combine
-from spark_cmdi.core.jit import Array
+from spark_cmdi.core.jit import Array, jit
 from spark_cmdi.core.partition.graph import Graph
+
+_RATIOS = jit(nml.backward_ratios)
 
 
 def level_bits(a: Array, b: Array, link: Array, counted: Array, graph: Graph, stats: Stats, space: Space) -> Array:
@@ -35,5 +37,5 @@ def level_bits(a: Array, b: Array, link: Array, counted: Array, graph: Graph, st
         data = planted_bits(a, b, link / unit, graph.inner[counted] / (2 * unit), volume / unit)
     n = int(stats["rows"].sum())
     labels = n * np.log2(n) - sums_by_level(lambda size: size * np.log2(size), rows, *sides(a, b, rows))
-    labels += nml.log2_normalizers(n, len(rows))[::-1][: len(a) + 1]
+    labels += nml.log2_normalizers(n, len(rows), _ratios=_RATIOS)[::-1][: len(a) + 1]
     return (labels + data)[np.concatenate([[0], np.cumsum(kept)])]
