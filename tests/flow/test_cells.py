@@ -74,6 +74,8 @@ def test_many_blocks_lose_little(points, social):
     one, fifty = (CMDI(metric="haversine", block_size=size).fit(points) for size in (None, 120))
     assert fifty.summary_["blocks"] == 50
     assert di(fifty) > 0.997 * di(one)
+    karate = edges_of(nx.karate_club_graph())
+    assert di(cells_of(karate, block_size=3)) == pytest.approx(di(cells_of(karate)))
     assert di(cells_of(social, block_size=200)) > 0.99 * di(cells_of(social))
 
 

@@ -193,6 +193,7 @@ def test_groups_get_the_labels_that_they_would_alone(job):
         )
     assert labels[labels.cluster >= 0].groupby("cluster").city.nunique().max() == 1
     assert all("city" in run.table(name) for name in ("clusters", "links", "zones.parquet"))
+    assert "--by group b:" in job.refusal("cut", run, ..., "--clusters", 2)
     assigned = job("assign", run, frame.assign(city=frame.city.replace("c", "new")), ...).labels
     assert np.array_equal(assigned.cluster, labels.cluster.where(labels.city != "c", -1))
 

@@ -1,6 +1,6 @@
 """From a stored hierarchy to clusters: the choice of level, every row's labels, and the table of clusters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -51,6 +51,7 @@ def _choose(
     model: Model,
     level: Level,
     first: int | None,
+    titles: Sequence[str],
 ) -> Iterator[Mail]:
     """Clusters that are new get numbers from `first`, or from 0 if there is no past. Later they are made unique."""
     stored, previous = trees[0], None
@@ -65,7 +66,10 @@ def _choose(
     if by_cell:
         clusters = np.where(stored["cell_rows"] >= (level.min_size or 1), np.arange(len(stored["cell_rows"])), -1)
     else:
-        clusters = choose(under("tree", stored), level, model.job.cells.max_size, previous)
+        try:
+            clusters = choose(under("tree", stored), level, model.job.cells.max_size, previous)
+        except InputError as error:
+            raise InputError(f"In the --by group {titles[group]}: {error}" if titles else str(error)) from None
     count = fresh = int(clusters.max()) + 1
     if previous and first is not None:
         numbers, changes = carry_numbers(clusters[voters], old, rows, before, count, first)
@@ -125,11 +129,14 @@ def check_level(level: Level, max_size: int | None) -> None:
         raise InputError("Connected components have the sizes they have; drop --max-size or choose other --clusters.")
 
 
-def label(engine: Engine, model: Model, level: Level, origins: Channel, past: Past | None = None) -> Labelling:
+def label(
+    engine: Engine, model: Model, level: Level, origins: Channel, past: Past | None = None, titles: Sequence[str] = ()
+) -> Labelling:
+    """`titles` name the groups in messages."""
     check_level(level, model.job.cells.max_size)
     groups, first, bare = len(model.atlas.groups), past.next_number if past else 0, model.without_channels()
     chosen = engine.exchange(
-        "choose", partial(_choose, model=bare, level=level, first=first if past else None),
+        "choose", partial(_choose, model=bare, level=level, first=first if past else None, titles=titles),
         trees=model.trees, votes=past.votes if past else (), olds=past.clusters if past else (),
     )  # fmt: skip
     fresh, cells = (offsets(chosen.total(field, groups)) for field in ("fresh", "cells"))

@@ -39,6 +39,7 @@ from spark_cmdi.flow.optimiser import History, Optimiser, library_prior, named
 PLANNED_CELLS = 2**24  # One task plans for this many cells,
 PLANNED_ENTRIES = 2**24  # from about this many of their heaviest edges.
 ROOMS = 2**24  # A room's key is its planner's times this, plus its number.
+SMALLEST_ROOM = 512  # A cell cannot outgrow a room, so tiny blocks must not make tiny rooms.
 SETTLED = 4e-4  # Refining stops once a round adds less than this share of DI.
 MOST_ROUNDS = {"refined": 12, "gdimaop": 60}
 
@@ -94,7 +95,8 @@ class _Round:
         load = np.ceil(np.bincount(gathered.owned, joined(pieces, "load"), size)).astype(np.int64)
         before = np.empty(size, np.int64)
         before[gathered.owned] = joined(pieces, "room")
-        src, dst, capacity = owners(graph.indptr), graph.indices, 2 * int(self.atlas.capacity[group])
+        src, dst = owners(graph.indptr), graph.indices
+        capacity = 2 * max(int(self.atlas.capacity[group]), SMALLEST_ROOM)
         apart = (before[src] != before[dst]) | (self.turn == 0)
         if self.optimiser.job.refined:
             # Cells that have just been optimised together have less to gain from each other.

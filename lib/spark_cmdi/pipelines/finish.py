@@ -91,7 +91,8 @@ def finish(
         before = load(engine, previous.folder, previous.stored)
         past = consult(engine, model, before.model, before.numbers, before.next_number, bool(copied.by))
         del before
-    labelling = label(engine, model, Level.pick(work.settings), origins, past)
+    titles = [", ".join(map(str, row.values())) for row in copied.groups.to_pylist()] if copied.groups else []
+    labelling = label(engine, model, Level.pick(work.settings), origins, past, titles)
     clusters, links, tallies = describe_clusters(engine, model, labelling)
     sights = gather_sights(engine, model, labelling, copied, origins, (clusters, links))
     figures = counts | {"noise_rows": labelling.noise_rows} | model.figures

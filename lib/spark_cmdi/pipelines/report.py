@@ -20,7 +20,7 @@ def report(values: Values) -> dict[str, Any]:
         try:
             zones = files.read(f"{run}/zones.geojson") if files.exists(f"{run}/zones.geojson") else None
             page = render(summary, json.loads(files.read(f"{run}/model/view.json")), zones)
-        except (OSError, ValueError, KeyError) as error:
+        except (OSError, ValueError, LookupError) as error:
             raise damaged(f"{run}/model/view.json or zones.geojson", error) from error
         files.write(f"{run}/report.html", page.encode())
         return {"report": f"{values['run'].rstrip('/')}/report.html"}

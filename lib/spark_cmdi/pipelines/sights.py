@@ -155,4 +155,5 @@ def gather_sights(
     kind = "geo" if job.geo else "vectors" if job.dimensions else "graph"
     no_zones = [nothing.append_column("geometry", pa.array([], pa.binary()))]
     shapes = pa.concat_tables([report["table"] for _, report in zones.reports] or no_zones) if zoned else None
-    return Sights(step["clusters"], shapes, make_view(kind, x, cluster, shown, links, model.figures["curve"]))
+    view = make_view(kind, x, cluster, shown, links, model.figures["curve"])
+    return Sights(step["clusters"], shapes, view | {"named": copied.id is not None})

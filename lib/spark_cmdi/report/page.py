@@ -1,6 +1,7 @@
 """report.html: one file with its styles, scripts and data inside, so that it opens offline."""
 
 import json
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -13,6 +14,7 @@ MOST_CORNERS = 300_000  # Of the zones' polygons; with the sample, this keeps th
 ZONE_GRID = 10**7
 LISTED_CLUSTERS = 12
 LISTED_STAGES = 8
+_ROWS = re.compile(rb'[{,]"rows":(\d+)')
 
 
 def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -> str:
@@ -21,7 +23,9 @@ def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -
     environment.filters.update(whole=_whole, percent=_percent, duration=_duration, counted=_counted)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     by, graph = list(summary["settings"].get("by") or ()), view["kind"] == "graph"
-    features = json.loads(zones, object_hook=_pack)["features"] if zones else []
+    # `geojson` writes a feature to a line, so only those that are drawn need parsing.
+    features = zones.splitlines()[1:-1] if zones else []
+    features = [line.removesuffix(b",") for line in features if line]
     outlines = _outlines(features, by)
     data = {
         **view,
@@ -29,7 +33,7 @@ def render(summary: dict[str, Any], view: dict[str, Any], zones: bytes | None) -
         "zones": outlines,
         "by": by,
         "grouped": summary.get("groups", 1) > 1,
-        "exemplars": "Typical ids" if graph or summary["settings"].get("id") else "Typical vertices",
+        "exemplars": "Typical ids" if view.get("named", True) else "Typical vertices",
         "unit": ["vertex", "vertices"] if graph else ["row", "rows"],
         "rows": summary["vertices" if graph else "rows"],
         "chosen": {key: summary["clusters"].get(key) for key in ("count", "sizes")},
@@ -70,17 +74,18 @@ def _card(row: dict[str, Any], by: list[str]) -> dict[str, Any]:
 
 
 def _pack(item: dict[str, Any]) -> Any:
-    """A geometry as an array for each ring, as soon as it is read: lists of every corner take ten times the room."""
+    """A geometry as an array for each ring."""
     if not isinstance(item.get("coordinates"), list) or item.get("type") not in ("Polygon", "MultiPolygon"):
         return item
     polygons = [item["coordinates"]] if item["type"] == "Polygon" else item["coordinates"]
     return [np.array(ring) for polygon in polygons for ring in polygon]
 
 
-def _outlines(features: list[dict[str, Any]], by: list[str]) -> list[dict[str, Any]]:
+def _outlines(features: list[bytes], by: list[str]) -> list[dict[str, Any]]:
     """The largest zones that fit the page. A ring is its steps east and north, which are short to write."""
     outlines, corners = [], 0
-    for feature in sorted(features, key=lambda feature: -feature["properties"]["rows"]):
+    for line in sorted(features, key=lambda line: -int(_ROWS.findall(line)[0])):
+        feature = json.loads(line, object_hook=_pack)
         rings = feature["geometry"]
         corners += sum(map(len, rings)) + 12  # A zone's other fields take as much room as a dozen corners.
         if corners > MOST_CORNERS:
