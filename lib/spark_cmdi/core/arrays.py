@@ -15,7 +15,7 @@ def mix(value: Whole) -> np.uint64:
 
 
 @inline
-def draw(seed: int, index: int, bound: int) -> np.int64:
+def draw(seed: Whole, index: Whole, bound: Whole) -> np.int64:
     """The `index`-th pseudo-random number of stream `seed`, in [0, bound), for bound < 2^32."""
     return np.int64(((mix(mix(seed) + np.uint64(index)) >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
 
