@@ -19,7 +19,6 @@ from spark_cmdi.flow.engine import REPORT, Channel, Mail, Parcel, Step, by_desti
 from spark_cmdi.flow.job import Atlas
 
 ELSEWHERE = np.iinfo(np.int64).min  # Stands for the far end of all edges that a contracted graph does not list.
-APART = 2  # In `far`, marks an outlier of several rows that is all alone. It may be a cluster, so it is a cell too.
 MOST_TOTALLED = 2**17  # Edges that a block hands to `Engine.totals` one by one. Lighter ones go in one sum.
 
 

@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 
 from spark_cmdi.core.arrays import invert, offsets, owners, unique
-from spark_cmdi.core.hierarchy.leaves import combine, describe
+from spark_cmdi.core.hierarchy.leaves import APART, combine, describe
 from spark_cmdi.core.hierarchy.tree import build_tree, curve
 from spark_cmdi.core.partition.graph import contract, contract_values, leaving, row_sums
-from spark_cmdi.flow.blocks import APART, BlockedGraph, fold, gather, graph_of, number_parts, with_ghosts
+from spark_cmdi.flow.blocks import BlockedGraph, fold, gather, graph_of, number_parts, with_ghosts
 from spark_cmdi.flow.branches import branch_mail, shrink
 from spark_cmdi.flow.cells import Partition
 from spark_cmdi.flow.engine import REPORT, Channel, Engine, Mail, Parcel, joined, prefixed, under
@@ -47,7 +47,7 @@ def _leaves(
     x = joined(sites, "x", np.float64) if job.dimensions else None
     stats = describe(x, graph.rows, block, leaf, count, job.space)
     stats["vertices"] = np.bincount(leaf, minlength=count)
-    stats["outlier"] = np.bincount(leaf, outlier[: len(leaf)], count) > 0
+    stats["outlier"] = np.bincount(leaf, outlier[: len(leaf)] > 0, count) > 0
     more, kept = {"place": np.arange(len(names), dtype=np.int32)}, {}
     if job.dimensions:
         more["borders"] = contract_values(outward, borders, with_parts, leaves)

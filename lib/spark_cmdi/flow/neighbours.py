@@ -22,7 +22,7 @@ from spark_cmdi.core.graph.weights import REACH_AT, WIDTH_AT, Kernel, list_both_
 from spark_cmdi.core.hierarchy.leaves import surroundings
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.graph import Graph, row_sums
-from spark_cmdi.flow.blocks import APART, BlockedGraph, block_mail, sizes_of, tell
+from spark_cmdi.flow.blocks import BlockedGraph, block_mail, sizes_of, tell
 from spark_cmdi.flow.engine import REPORT, Channel, Engine, Mail, Parcel, by_destination, joined
 from spark_cmdi.flow.job import Atlas, Job
 from spark_cmdi.flow.rows import narrowed
@@ -153,10 +153,6 @@ def _weigh(
     rows = np.concatenate([rows, joined(scales, "rows", np.int64)[ghosts]])
     around = surroundings(graph, rows, own["width"], reach, job.space)
     homes = (known[ghosts] >> 32).astype(np.int32)
-    around["far"] = around["far"].astype(np.int8)
-    for lone in np.flatnonzero(around["far"] & (graph.rows > 1)):
-        others = indices[indptr[lone] : indptr[lone + 1]]
-        around["far"][lone] = 1 if around["far"][others[others < len(x)]].any() else APART
     mail = block_mail(home, graph, names, homes, reach=own["reach"], **around)
     yield from mail
     yield from tell(mail[0][2], "told", around["far"])

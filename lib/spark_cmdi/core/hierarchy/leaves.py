@@ -11,6 +11,7 @@ from spark_cmdi.core.partition.graph import Graph
 Stats = dict[str, Array]
 
 FAR = 10.0  # A site is far if it reaches this many times further than its neighbours do.
+APART = 2  # In `far`, marks a site that is a cell of its own.
 OWN = 0.2  # A site's own part in the rows around it.
 MOST_FULL = 8  # Above this many dimensions only the diagonal of the covariance is kept.
 VALUES = 32  # The values that a categorical column's code tells apart.
@@ -38,7 +39,24 @@ def surroundings(graph: Graph, rows: Array, width: Array, reach: Array, space: S
     crowd, far = _survey(graph.indptr, graph.indices, graph.weights, rows, reach)
     growth = np.log(reach[: len(far)] / width) / (sum(1 / step for step in range(WIDTH_AT, space.nearest)) or 1)
     density = np.log(crowd) - min(space.dimensions, 2) * np.log(reach)
-    return {"density": density, "growth": growth.astype(np.float32), "far": far}
+    return {"density": density, "growth": growth.astype(np.float32), "far": _lone(graph, reach, far)}
+
+
+@jit
+def _lone(graph: Graph, reach: Array, far: Array) -> Array:
+    """A far site of several rows with no far neighbour could become a cluster, and clusters are unions of cells.
+
+    So it is set APART if all its neighbours are far tighter, which costs next to no DI, and otherwise is no outlier.
+    """
+    marks = far.astype(np.int8)
+    for site in np.flatnonzero(far & (graph.rows > 1)):
+        lone = remote = True
+        for other in graph.indices[graph.indptr[site] : graph.indptr[site + 1]]:
+            lone &= other >= len(far) or not far[other]
+            remote &= FAR * reach[other] < reach[site]
+        if lone:
+            marks[site] = APART * remote
+    return marks
 
 
 @jit
