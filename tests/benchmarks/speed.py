@@ -36,6 +36,10 @@ SUITES = {
     ],
     "shapes": [f"{kind}-{10 * M} cluster" for kind in ("even", "skewed", "repeats")],
     "others": [f"{CITY} cluster", f"{CITY} cluster --eps 1", f"{CITY} spark_ml"],
+    "shuffled": [
+        f"{CITY} cluster",
+        f"{CITY} cluster --work-dir viewfs://w/d --conf spark.hadoop.fs.viewfs.mounttable.w.link./d=file://RUNS",
+    ],
     "cores": [f"{CITY} cluster", f"{CITY} cluster --master local[1] one-core"],
     "small": [f"city-{rows} {name}" for rows in (10_000, M) for name in ("cluster", "spark_ml", "estimator")],
     "vectors": [
@@ -96,7 +100,8 @@ def run_suite(name, folder):
     shutil.rmtree(runs, ignore_errors=True)
     runs.mkdir(parents=True)
     for index, line in enumerate(SUITES[name]):
-        source, program, *options = (f"{runs}/{word[1:]}" if word[0] == "@" else word for word in line.split())
+        words = (f"RUNS/{word[1:]}" if word[0] == "@" else word for word in line.split())
+        source, program, *options = (word.replace("RUNS", str(runs)) for word in words)
         sources = [] if source == "-" else [source if line[0] == "@" else str(make(folder, source))]
         limit = float(options.pop()[1:]) * rows[0]["seconds"] if "<" in line else float("inf")
         one_core = "one-core" in options and options.pop()

@@ -2,8 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from urllib.parse import unquote
 
 from pyspark.sql import DataFrame, SparkSession
@@ -15,6 +14,7 @@ from spark_cmdi.io.read.listing import data_files
 from spark_cmdi.io.read.numbers import is_vector, to_array
 from spark_cmdi.io.read.points import output_names
 from spark_cmdi.io.sql import describe, explained, literal, missing_format, quote
+from spark_cmdi.runtime.conf import settings
 from spark_cmdi.runtime.files import Files
 from spark_cmdi.settings import Platform, Tables
 
@@ -120,7 +120,7 @@ def check_tables(spark: SparkSession, tables: Tables) -> None:
         return
     if any(column.lower() in _OWN_COLUMNS for column in _partition(tables)):
         raise InputError(f"--partition {tables.partition} names a column of the results; choose another, such as day.")
-    with explained(f"--table {tables.table} cannot be used"), _settings(spark):
+    with explained(f"--table {tables.table} cannot be used"), settings(spark, _SETTINGS):
         provider, namespace = _new_format(spark, tables), _namespace(spark, tables)
         if provider != "iceberg" and not re.fullmatch(r"\w+", tables.table.rpartition(".")[2], re.ASCII):
             raise InputError(f"--table is {tables.table!r}; use only letters, digits and _ in its last part.")
@@ -133,18 +133,6 @@ def check_tables(spark: SparkSession, tables: Tables) -> None:
         for name in (_name(tables, kind) for kind in KINDS):
             if spark.catalog.tableExists(name):
                 _check_existing(spark, name, tables)
-
-
-@contextmanager
-def _settings(spark: SparkSession) -> Iterator[None]:
-    before = {key: str(spark.conf.get(key)) for key in _SETTINGS}
-    try:
-        for key, value in _SETTINGS.items():
-            spark.conf.set(key, value)
-        yield
-    finally:
-        for key, value in before.items():
-            spark.conf.set(key, value)
 
 
 def _ddl(kind: T.DataType) -> str:
@@ -212,7 +200,7 @@ def write_tables(spark: SparkSession, tables: Tables, frames: Mapping[str, DataF
         return
     check_tables(spark, tables)
     partition = _partition(tables)
-    with _settings(spark):
+    with settings(spark, _SETTINGS):
         for kind in KINDS:
             name = _name(tables, kind)
             with explained(f"Cannot write the table {name}"):

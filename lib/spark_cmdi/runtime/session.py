@@ -14,6 +14,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from spark_cmdi.errors import InputError
+from spark_cmdi.runtime.conf import restored
 from spark_cmdi.runtime.embedded import embedded_session
 from spark_cmdi.runtime.executors import PACKAGE, is_local, provide_code
 from spark_cmdi.runtime.jars import graphframes_coordinates, offline_recipe
@@ -113,12 +114,8 @@ def _active() -> SparkSession | None:
 @contextmanager
 def _borrowed(spark: SparkSession) -> Iterator[SparkSession]:
     """The caller's session, with the settings that some inputs need put back afterwards."""
-    before = {key: spark.conf.get(key, None) for key in _SET_BY_READERS}
-    try:
+    with restored(spark, _SET_BY_READERS):
         yield spark
-    finally:
-        for key, value in before.items():
-            spark.conf.unset(key) if value is None else spark.conf.set(key, value)
 
 
 def _asks_for_connect(conf: Mapping[str, str]) -> bool:

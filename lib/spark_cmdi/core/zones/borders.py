@@ -6,20 +6,13 @@ the junction inside a triangle `t` with three labels. Borders never leave their 
 
 import numpy as np
 
+from spark_cmdi.core.arrays import find_root
 from spark_cmdi.core.jit import Array, inline, jit
 from spark_cmdi.core.zones.mesh import after, before
 
 PLAY = 0.2  # How far a crossing may slide along its edge, as a share of the edge.
 PULLS = 3
 LONGEST_SHORTCUT = 12
-
-
-@inline
-def _root(parent: Array, p: int) -> int:
-    while parent[p] != p:
-        parent[p] = parent[parent[p]]
-        p = parent[p]
-    return p
 
 
 @jit
@@ -32,7 +25,7 @@ def trace(origin: Array, twin: Array, label: Array) -> tuple[Array, Array, Array
     parent = np.arange(len(label))
     for e in range(len(origin)):
         if e < twin[e] and label[origin[e]] == label[origin[twin[e]]]:
-            parent[_root(parent, origin[e])] = _root(parent, origin[twin[e]])
+            parent[find_root(parent, origin[e])] = find_root(parent, origin[twin[e]])
     stops, starts = np.empty(2 * len(origin), np.int64), np.zeros(len(origin) // 3 + 1, np.int64)
     patches, seen = np.empty_like(starts), np.zeros(len(origin), np.bool_)
     rings = count = 0
@@ -49,7 +42,7 @@ def trace(origin: Array, twin: Array, label: Array) -> tuple[Array, Array, Array
                 stops[count] = ~(e // 3)
                 count += 1
             e = twin[after(e)] if third == own else twin[before(e)]
-        patches[rings], starts[rings + 1] = _root(parent, origin[first]), count
+        patches[rings], starts[rings + 1] = find_root(parent, origin[first]), count
         rings += 1
     return stops[:count], starts[: rings + 1], patches[:rings]
 

@@ -1,7 +1,7 @@
 """Exchanges as Spark jobs, and the ways between DataFrames, parcels and Parquet."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -22,12 +22,11 @@ from spark_cmdi.engines.spark.post import Batches, Inbox, Work
 from spark_cmdi.engines.spark.shuffle_post import FEW_ROWS, PLAIN, ShufflePost, in_order
 from spark_cmdi.errors import InputError
 from spark_cmdi.flow.engine import REPORT, Channel, Engine, Kernel, Mail, Parcel, Step, by_destination
+from spark_cmdi.runtime.conf import settings
 from spark_cmdi.runtime.files import Files, literal
 
 TableKernel = Callable[..., Iterable[pa.Table]]
 CHUNK_ROWS, CHUNK_BYTES = 2**19, 2**26
-# GraphFrames caches its result, and Spark does not fit a cached plan's partitions to its size.
-TOTALS = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
 
 
 class Reading(NamedTuple):
@@ -35,19 +34,6 @@ class Reading(NamedTuple):
 
     frame: DataFrame
     rows: Callable[[Batches], Batches] = iter
-
-
-@contextmanager
-def settings(spark: SparkSession, values: Mapping[str, str]) -> Iterator[None]:
-    """SQL settings for a while. The session may be the caller's, so it is left as it was found."""
-    before = {key: spark.conf.get(key, None) for key in values}
-    try:
-        for key, value in values.items():
-            spark.conf.set(key, value)
-        yield
-    finally:
-        for key, old in before.items():
-            spark.conf.unset(key) if old is None else spark.conf.set(key, old)
 
 
 def _refusing(batches: Batches, work: Work) -> Iterator[tuple[int, Mail]]:
@@ -172,12 +158,12 @@ class SparkEngine(Engine):
             yield source.mapInArrow(partial(_for_spark, inbox=Inbox(None, opener), kernel=kernel), schema)
 
     def totals(self, name: str, entries: Channel) -> Channel:
-        from spark_cmdi.engines.spark.totals import totals_of_entries
+        from spark_cmdi.engines.spark.totals import settings_for, totals_of_entries
 
         @contextmanager
         def prepare() -> Iterator[tuple[DataFrame, Work]]:
             with (
-                settings(self.spark, TOTALS | {"spark.sql.shuffle.partitions": str(self.cores)}),
+                settings(self.spark, settings_for(sum(topic.index["bytes"] for topic in entries), self.cores)),
                 self.frame("key long, src long, dst long, weight long", _entry_tables, entries=entries) as rows,
                 totals_of_entries(rows) as totals,
             ):

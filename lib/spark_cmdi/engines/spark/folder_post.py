@@ -98,5 +98,9 @@ class FolderPost(Post):
         for topic in {row[0] for row in rows} - {REPORT}:
             addresses = np.frombuffer(b"".join(row[3] for row in rows if row[0] == topic), np.int64).reshape(-1, 5)
             addresses = addresses[np.lexsort((addresses[:, SENDER], addresses[:, KEY]))]
-            indexes[topic] = {"keys": addresses[:, KEY].copy(), "addresses": addresses}
+            indexes[topic] = {
+                "keys": addresses[:, KEY].copy(),
+                "addresses": addresses,
+                "bytes": addresses[:, SIZE].sum(),
+            }
         return indexes, [(REPORT, row[1], from_bytes(row[3])) for row in rows if row[0] == REPORT]

@@ -20,7 +20,7 @@ class Topic:
     """One topic of one exchange. It is in `folder`, which is deleted once nothing refers to this."""
 
     folder: str
-    index: Parcel = field(default_factory=dict)  # Whatever the post needs to find the parcels.
+    index: Parcel = field(default_factory=dict)  # Its `bytes`, and whatever the post needs to find the parcels.
 
 
 class Inbox(NamedTuple):

@@ -8,6 +8,19 @@ from graphframes.lib import AggregateMessages as AM
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+SMALL_BYTES, TASK_BYTES = 2**22, 2**25
+
+
+def settings_for(size: int, cores: int) -> dict[str, str]:
+    """For entries of so many bytes. Spark cannot see their size, and does not adapt a plan that GraphFrames caches."""
+    small = size < SMALL_BYTES
+    return {
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.shuffle.partitions": str(cores * (size // (cores * TASK_BYTES) + 1)),
+        "spark.sql.autoBroadcastJoinThreshold": str(2**27 if small else -1),
+        "spark.sql.codegen.wholeStage": str(not small).lower(),
+    }
+
 
 @contextmanager
 def volumes_and_cuts(
