@@ -114,7 +114,7 @@ def run_suite(name, folder):
         rows.append({"suite": name, "run": line, "ratio": ratio} | row | _quality(output))
         print(rows[-1], flush=True)
     shutil.rmtree(runs)
-    return pd.DataFrame(rows)
+    return rows
 
 
 def main():
@@ -125,9 +125,10 @@ def main():
     parser.add_argument("suites", nargs="*", default=list(SUITES), help=f"any of {', '.join(SUITES)}; all by default")
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
-    table = pd.read_csv(folder / "results.csv") if (folder / "results.csv").exists() else pd.DataFrame({"suite": []})
+    rows = pd.read_csv(folder / "results.csv").to_dict("records") if (folder / "results.csv").exists() else []
     for name in arguments.suites:
-        table = pd.concat([table[table.suite != name], run_suite(name, folder)], ignore_index=True)
+        rows = [row for row in rows if row["suite"] != name] + run_suite(name, folder)
+        table = pd.DataFrame(rows)
         table.to_csv(folder / "results.csv", index=False)
     table.index = table.suite + ": " + table.run + table.ending.map(lambda end: f" ({end})" * (end != "finished"))
     panels = {"subplots": True, "layout": (1, 2), "sharex": False, "sharey": True, "legend": False}

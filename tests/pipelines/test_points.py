@@ -9,8 +9,10 @@ import shapely
 
 from spark_cmdi import CMDI
 from spark_cmdi.cli import main
+from spark_cmdi.engines.spark.engine import AS_GIVEN
 from spark_cmdi.io.direct import plan_reading
 from spark_cmdi.io.read import read_table
+from spark_cmdi.runtime.conf import settings
 from spark_cmdi.settings import Source
 from tests.reference.graphs import all_distances, assert_exact, figures
 from tests.samples import blobs, lattice, town
@@ -157,9 +159,8 @@ def test_columns_come_back_unchanged(job, spark):
     ]
     frame = spark.createDataFrame(rows, ["id", "v", "sparse", "price", "at", "day", "map", "wide. text", "Cluster"])
     source = str(job.folder / "typed")
-    frame.selectExpr("*", "cast(price AS decimal(6, 2)) AS cents").write.option(
-        "datetimeRebaseMode", "CORRECTED"
-    ).parquet(source)
+    with settings(spark, AS_GIVEN):
+        frame.selectExpr("*", "cast(price AS decimal(6, 2)) AS cents").write.parquet(source)
     run = job("cluster", source, ..., "--features", "v")
     given, back = spark.read.parquet(source), spark.read.parquet(str(run.path / "labels"))
     assert back.columns[8] == "input_Cluster"

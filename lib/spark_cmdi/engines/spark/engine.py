@@ -27,6 +27,8 @@ from spark_cmdi.runtime.files import Files, literal
 
 TableKernel = Callable[..., Iterable[pa.Table]]
 CHUNK_ROWS, CHUNK_BYTES = 2**19, 2**26
+# Spark 3.5 would refuse to write an old date, such as a placeholder in the year 1.
+AS_GIVEN = {f"spark.sql.parquet.{kind}RebaseModeInWrite": "CORRECTED" for kind in ("datetime", "int96")}
 
 
 class Reading(NamedTuple):
@@ -181,7 +183,8 @@ class SparkEngine(Engine):
         with self.progress.stage(name):
             if folder is None or footer is None or not next(iter(inputs.values())):
                 with self.frame(schema, kernel, **inputs) as rows:
-                    rows.write.options(**(PLAIN if packed else {})).parquet(path)
+                    with settings(self.spark, AS_GIVEN):
+                        rows.write.options(**(PLAIN if packed else {})).parquet(path)
                 return
             self.files.mkdirs(path)
             with settings(self.spark, self._mail_settings):
