@@ -182,9 +182,8 @@ class SparkEngine(Engine):
         packed = "payload" in schema.names and "piece" in schema.names
         with self.progress.stage(name):
             if folder is None or footer is None or not next(iter(inputs.values())):
-                with self.frame(schema, kernel, **inputs) as rows:
-                    with settings(self.spark, AS_GIVEN):
-                        rows.write.options(**(PLAIN if packed else {})).parquet(path)
+                with self.frame(schema, kernel, **inputs) as rows, settings(self.spark, AS_GIVEN):
+                    rows.write.options(**(PLAIN if packed else {})).parquet(path)
                 return
             self.files.mkdirs(path)
             with settings(self.spark, self._mail_settings):
