@@ -65,10 +65,10 @@ def _warn_of_unusable(status: Array) -> None:
 
 
 def _warn_of_radians(places: Array) -> None:
-    def small(some: Array) -> bool:
-        return not (np.abs(some[np.isfinite(some).all(axis=1)]) > [np.pi / 2, np.pi]).any()
+    def extent(some: Array) -> Array:
+        return np.abs(some[np.isfinite(some).all(axis=1)]).max(axis=0, initial=0) / [np.pi / 2, np.pi]
 
-    if small(places[:1000]) and small(places) and np.nan_to_num(places).any():  # The first rows nearly always tell.
+    if extent(places[:1000]).max() <= 1 and 0 < extent(places).max() <= 1:  # The first rows nearly always tell.
         warnings.warn(
             "Every latitude is within ±π/2 and every longitude within ±π, which looks like radians. They are taken "
             "as degrees; convert them with numpy.degrees.",

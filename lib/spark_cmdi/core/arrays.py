@@ -7,6 +7,8 @@ import numpy as np
 from spark_cmdi.core.jit import Array, Whole, inline, jit
 from spark_cmdi.core.lanes import prefetch
 
+FEW = 256  # So few values are sorted sooner than they are counted or hashed.
+
 
 @inline
 def mix(value: Whole) -> np.uint64:
@@ -154,7 +156,11 @@ def greatest(values: Array, labels: Array, count: int) -> Array:
 
 def unique(values: Array) -> tuple[Array, Array]:
     """As np.unique with its inverse, for int64, but quicker where values repeat."""
-    if len(values) and int(values.max()) - (low := int(values.min())) < 2 * len(values):
+    if len(values) <= FEW:
+        ordered = np.sort(values)
+        distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]], dtype=np.int64)
+        return distinct, distinct.searchsorted(values).astype(np.int32)
+    if int(values.max()) - (low := int(values.min())) < 2 * len(values):
         places = values - low
         present = np.zeros(places.max() + 1, bool)
         present[places] = True
@@ -162,6 +168,13 @@ def unique(values: Array) -> tuple[Array, Array]:
     first, number = distinct_rows(np.ascontiguousarray(values, np.int64).reshape(-1, 1))
     order = np.argsort(values[first])
     return values[first[order]], invert(order)[number]
+
+
+def quantile(values: Array, share: float) -> float:
+    """As np.quantile, whose checks take ten times as long as the work of a small group."""
+    ordered, (place, beyond) = np.sort(values), divmod(share * (len(values) - 1), 1)
+    low, high = ordered[int(place)], ordered[int(place) + (beyond > 0)]
+    return float(low if low == high else low * (1 - beyond) + high * beyond)
 
 
 def invert(order: Array) -> Array:
@@ -219,9 +232,11 @@ def grown(values: Array, size: int) -> Array:
 
 def offsets(lengths: Array) -> Array:
     """CSR offsets from row lengths: where each row starts, followed by where the last one ends."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(dtype=np.int64, out=starts[1:])
+    return starts
 
 
 def owners(starts: Array) -> Array:
     """The int32 row of each entry of a CSR matrix, given its offsets."""
-    return np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
+    return np.arange(len(starts) - 1, dtype=np.int32).repeat(starts[1:] - starts[:-1])

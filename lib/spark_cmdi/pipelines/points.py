@@ -38,7 +38,7 @@ from spark_cmdi.stages.halo import find_origins, index_points
 from spark_cmdi.stages.job import Job
 from spark_cmdi.stages.levels import check_level
 from spark_cmdi.stages.model import fit_points
-from spark_cmdi.stages.recall import Probe, recall_figures
+from spark_cmdi.stages.recall import TrueNeighbours, recall_figures
 from spark_cmdi.stages.rows import RowCounts
 from spark_cmdi.stages.values import align_groups
 
@@ -142,7 +142,7 @@ def graph_table(spark: SparkSession, table: Table, values: Values) -> dict[str, 
         indexed = index_points(engine, job, scanned.read, scanned.hashes, scanned.usable)
         built = whole_graph(engine, indexed)
         figures = graph_figures(sizes_of(built[BlockSize]), 1.0) | {"blocks": indexed.partitioner.blocks}
-        figures |= recall_figures(engine, indexed, built[Probe])
+        figures |= recall_figures(job, built[TrueNeighbours])
         write_edges(engine, f"{work.draft.folder}/edges", indexed, built, scanned.copied)
         return work.commit(scanned.counts | figures)
 

@@ -65,10 +65,11 @@ class BuiltBlock(NamedTuple):
     prior: Array | None
     points: PointData | None = None
 
-    def size(self) -> BlockSize:
-        volume = self.graph.volume
-        counts = len(volume), self.graph.rows.sum(), np.count_nonzero(volume), len(self.graph.indices)
-        return BlockSize(Sizes._make((*counts, volume.sum(), spread_of(volume))))
+
+def size_of(graph: Graph) -> BlockSize:
+    volume = graph.volume
+    counts = len(volume), graph.rows.sum(), np.count_nonzero(volume), len(graph.indices)
+    return BlockSize(Sizes._make((*counts, volume.sum(), spread_of(volume))))
 
 
 def border_of(graph: Graph, ghost_blocks: Array) -> Border:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_cmdi.core.arrays import greatest, renumber, sum_by
+from spark_cmdi.core.arrays import greatest, quantile, renumber, sum_by
 from spark_cmdi.core.hierarchy.blobs import Sample, suits_mixture
 from spark_cmdi.core.hierarchy.leaves import Stats, Surroundings, describe, describe_vertices
 from spark_cmdi.core.hierarchy.tight import piles, tight_groups
@@ -119,7 +119,7 @@ def _stored_core_distance(core_distance: Array, far: Array) -> Array:
     """A far outlier's neighbours say nothing of how near a new point must be to share its label, so it gets the
     median. Single precision serves where it can hold the values.
     """
-    median = np.median(core_distance[::16])
+    median = quantile(core_distance[::16], 0.5)
     values = np.where(far, median, core_distance)
     return values.astype(np.float32) if 1e-20 < median <= values.max() < 1e30 else values
 
@@ -188,12 +188,10 @@ def _reduce(block: int, built: BuiltBlock, job: Job, labels: Array, opened: Arra
         yield block, PriorLabels(built.prior)
 
 
-def optimise_block(
-    block: int, built: BuiltBlock, optimiser: Optimiser, partitioner: Partitioner, sites: int = 0
-) -> Sent:
+def optimise_block(block: int, built: BuiltBlock, optimiser: Optimiser, partitioner: Partitioner, small: bool) -> Sent:
     """Takes a block's graph. Finds its cells, and keeps its reduced graph, `Parts` and `Members`. O(edges) a pass.
 
-    `sites` counts those of the whole group, if it has other blocks.
+    A `small` group of points also sends its positions, for a mixture.
     """
     job, graph, group = optimiser.job, built.graph, partitioner.group_of(block)
     shared, labels = partitioner.blocks_in(group) > 1, np.arange(len(graph.volume), dtype=np.int32)
@@ -206,7 +204,7 @@ def optimise_block(
     opened = at_boundary[labels]
     yield group, trace
     yield group, OpenCount(int(opened.sum()), int(np.diff(graph.indptr)[opened].sum()))
-    yield from _reduce(block, built, job, labels, opened, shared, suits_mixture(sites or len(labels), job.space))
+    yield from _reduce(block, built, job, labels, opened, shared, small)
 
 
 def _optimise_points(
@@ -216,7 +214,7 @@ def _optimise_points(
     group, graph = partitioner.group_of(block), built.graph
     scale = sites[group] / len(graph.volume)
     optimiser = measured.get(group) or Optimiser(job, graph.volume.sum() * scale, round(len(graph.indices) * scale))
-    return optimise_block(block, built, optimiser, partitioner, sites[group])
+    return optimise_block(block, built, optimiser, partitioner, suits_mixture(sites[group], job.space))
 
 
 def _nothing(block: int, built: BuiltBlock) -> Sent:

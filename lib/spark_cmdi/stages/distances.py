@@ -13,7 +13,9 @@ from spark_cmdi.core.arrays import offsets, owners
 from spark_cmdi.core.graph.matrix import Pairs, symmetric
 from spark_cmdi.core.graph.search import Lists
 from spark_cmdi.core.graph.weights import weigh_pairs
+from spark_cmdi.core.hierarchy.blobs import suits_mixture
 from spark_cmdi.core.jit import Array
+from spark_cmdi.stages.blocks import size_of
 from spark_cmdi.stages.cells import optimise_block
 from spark_cmdi.stages.engine import Engine, Record, Sent, channel_of
 from spark_cmdi.stages.graph import assemble, weight_function
@@ -44,9 +46,9 @@ def _optimise(block: int, sites: Sites, near: NearPairs, job: Job, partitioner: 
     weights = weigh_pairs(function, distance, scales.width[owners(indptr)] * scales.width[indices])
     lists, no_ghosts = Lists(indptr, indices), np.empty(0, np.int64)
     built = assemble(block, sites, sites.vectors(job), scales, lists, weights, [], no_ghosts, job)
-    yield from ((block, record) for record in (built.size(), sites.with_graph(built.graph, 1)))
+    yield from ((block, record) for record in (size_of(built.graph), sites.with_graph(built.graph, 1)))
     optimiser = Optimiser(job, built.graph.volume.sum(), len(built.graph.indices))
-    yield from optimise_block(block, built, optimiser, partitioner)
+    yield from optimise_block(block, built, optimiser, partitioner, suits_mixture(count, job.space))
 
 
 def fit_distances(engine: Engine, job: Job, sites: Sites, near: Pairs) -> Model:

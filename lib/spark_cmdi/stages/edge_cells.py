@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_cmdi.core.jit import Array
-from spark_cmdi.stages.blocks import BuiltBlock
+from spark_cmdi.stages.blocks import BuiltBlock, size_of
 from spark_cmdi.stages.cells import optimise_block
 from spark_cmdi.stages.edges import Built, EdgeCounts, Edges, Extent, build, route_edges, unit_of
 from spark_cmdi.stages.engine import Channel, Engine, Outputs, Report, Sent, concat
@@ -35,11 +35,11 @@ def _optimise(
     """`built` has global ids, and `ids` are those of its vertices in the edge list."""
     graph = built.graph
     whole = BuiltBlock(graph, built.ids, built.border, look_up(ids, labels) if optimiser.job.labelled else None)
-    yield block, whole.size()
+    yield block, size_of(graph)
     if labels:
         yield 0, LabelledVertices(int(np.count_nonzero(places_in(ids, concat(part.ids for part in labels)) >= 0)))
     yield block, Sites(graph.rows, ids=ids).with_graph(graph, partitioner.blocks)
-    yield from optimise_block(block, whole, optimiser, partitioner)
+    yield from optimise_block(block, whole, optimiser, partitioner, False)
 
 
 def _optimise_whole(

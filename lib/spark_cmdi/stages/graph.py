@@ -15,13 +15,13 @@ from spark_cmdi.core.hierarchy.leaves import surroundings
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.graph import Graph, row_sums, with_entries
 from spark_cmdi.settings import KERNELS
-from spark_cmdi.stages.blocks import BlockGraph, BuiltBlock, PointData, border_of
+from spark_cmdi.stages.blocks import BlockGraph, BuiltBlock, PointData, border_of, size_of
 from spark_cmdi.stages.crowded import Ghosts, SiteScales, edges_within, with_nearby
 from spark_cmdi.stages.engine import Engine, Outputs, Record, Report, Sent, concat
 from spark_cmdi.stages.halo import HaloSites, IndexedPoints, Settled, cross_edges, own_lists
 from spark_cmdi.stages.job import Job, Partitioner
 from spark_cmdi.stages.reach import Scales, scales_of
-from spark_cmdi.stages.recall import SAMPLE, probes
+from spark_cmdi.stages.recall import Probes, check_probes
 from spark_cmdi.stages.sites import Sites, global_ids
 
 Use = Callable[[int, BuiltBlock], Iterable[tuple[int, Record]]]  # What a task does with the graph that it has built.
@@ -157,7 +157,7 @@ def find_sigmas(engine: Engine, points: IndexedPoints) -> Array:
 def _with_graph(
     block: int, sites: Sites, settled: Settled | None, halo: list[HaloSites],
     known: SiteScales | None, ghosts: list[Ghosts],
-    job: Job, partitioner: Partitioner, sigmas: Array, wanted: Array, probe_step: int, use: Use,
+    job: Job, partitioner: Partitioner, sigmas: Array, wanted: Array, probes: dict[int, list[Probes]], use: Use,
 ) -> Sent:  # fmt: skip
     """Takes a block's sites and halo. Builds its graph, reports the size, and sends what `use` makes of it.
 
@@ -165,20 +165,20 @@ def _with_graph(
     """
     if wanted[group := partitioner.group_of(block)]:
         built = build_block(block, sites, settled, halo, known, ghosts, job, sigmas[group])
-        yield block, built.size()
-        if job.approximate:
-            yield from probes(group, built, probe_step)
+        yield block, size_of(built.graph)
+        if group in probes:
+            yield 0, check_probes(built, probes[group], job)
         yield from use(block, built)
 
 
 def on_graphs(
     engine: Engine, name: str, points: IndexedPoints, sigmas: Array, use: Use, groups: Array | None = None
 ) -> Outputs:
-    """Run `use` on the graph of each block, or of each block in the marked `groups`."""
+    """Run `use` on the graph of each block, and check its recall; or only on those in the marked `groups`."""
     stage = partial(
         _with_graph, job=points.job, partitioner=points.partitioner, sigmas=sigmas, use=use,
         wanted=np.ones(len(sigmas), bool) if groups is None else groups,
-        probe_step=max(int(points.counts.sum()) // SAMPLE, 1),
+        probes=points.probes.by_key() if groups is None else {},
     )  # fmt: skip
     return engine.exchange(
         name,

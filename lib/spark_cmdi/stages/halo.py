@@ -25,6 +25,7 @@ from spark_cmdi.stages.crowded import Ghosts, Nearby, SiteScales, send_nearby, s
 from spark_cmdi.stages.engine import Channel, Engine, Message, Outputs, Record, Report, Sent, by_destination, concat
 from spark_cmdi.stages.job import Job, Partitioner
 from spark_cmdi.stages.reach import Scales, other_blocks, scales_of
+from spark_cmdi.stages.recall import Probes, choose_probes
 from spark_cmdi.stages.routing import Arrivals, SamplePool, checked_degree, plan_blocks, route
 from spark_cmdi.stages.rows import Positions, downcast
 from spark_cmdi.stages.sites import SITE, Origins, Sites, global_ids, make_sites
@@ -110,6 +111,7 @@ class IndexedPoints:
     halo: Channel[HaloSites]
     scales: Channel[SiteScales]
     ghosts: Channel[Ghosts]
+    probes: Channel[Probes]
 
 
 def _rows_at(x: Array, sites: Array) -> Array:
@@ -167,6 +169,7 @@ def _ask(block: int, sites: Sites, job: Job, partitioner: Partitioner) -> Sent:
     if job.approximate:
         near = np.arange(len(x), dtype=np.int32)
         lists, index, reach = search_own(x, job.metric.reduce(job.neighbours.eps), k + 1)
+        yield from choose_probes(group, block, x, partitioner.blocks)
         if group in partitioner.layouts:
             yield block, ApproximateIndex(index)
     elif len(near := _near_faces(job, partitioner, block, x)):
@@ -307,5 +310,5 @@ def _exchange_halos(
     shared = share_ghosts(engine, job, partitioner, sites, indexed[Nearby])
     return IndexedPoints(
         job, partitioner, counts, worth, sites, indexed[Origins], settled[Settled], settled[HaloSites],
-        shared[SiteScales], shared[Ghosts],
+        shared[SiteScales], shared[Ghosts], indexed[Probes],
     )  # fmt: skip

@@ -1,10 +1,12 @@
 """From a chosen level to every row's labels, and to each block's piece of the graph of clusters."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from spark_cmdi.core.arrays import greatest, sum_by, unique
+from spark_cmdi.core.graph.search import MANY_DIMENSIONS
 from spark_cmdi.core.jit import Array
 from spark_cmdi.stages.blocks import contract_by_id, piece_of
 from spark_cmdi.stages.cells import Members
@@ -21,7 +23,7 @@ from spark_cmdi.stages.previews import LeafLevels
 from spark_cmdi.stages.resplit import rebuild_near_borders, resplit
 from spark_cmdi.stages.rows import CHUNK_KEY, Reply
 from spark_cmdi.stages.sites import Origins, Sites
-from spark_cmdi.stages.summaries import exemplar_candidates, outline_of, sample_of
+from spark_cmdi.stages.summaries import ThinSites, exemplar_candidates, outline_of, sample_of, thin_sites
 
 
 class NoiseCount(Report):
@@ -139,11 +141,14 @@ def label(
         division |= {"attached": divided.anchors, "numbers": divided.settled[AnchorNumbers]}
     if divided and divided.points:
         division |= {"settled": divided.points.settled, "halo": divided.points.halo}
+    job = context.job
+    sites = model.sites if divided or (summarised and job.dimensions) else Channel[Sites]()
+    if job.dimensions >= MANY_DIMENSIONS and not (divided or job.timed):
+        sites = engine.exchange("thin", partial(thin_sites, context=context), sites=sites)[ThinSites]
     return engine.exchange(
         "label", _Labeller(context, level.numbering, divided.sigmas if divided else None, summarised, zoned),
         chosen=level.numbers, members=model.members, leaves=model.leaves, origins=origins,
-        levels=level.previews[LeafLevels],
-        sites=model.sites if divided or (summarised and context.job.dimensions) else Channel(), **division,
+        levels=level.previews[LeafLevels], sites=sites, **division,
     )  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from spark_cmdi.stages.figures import graph_figures, partition_figures
 from spark_cmdi.stages.halo import IndexedPoints
 from spark_cmdi.stages.hierarchy import CellTally, GroupTree, Leaves, TreeFigures, build_trees, make_leaves
 from spark_cmdi.stages.job import Context, Job, Partitioner
-from spark_cmdi.stages.recall import Probe, recall_figures
+from spark_cmdi.stages.recall import TrueNeighbours, recall_figures
 from spark_cmdi.stages.sites import Sites
 
 Save = Callable[[Channel[Sites], Channel[Members]], None]
@@ -53,11 +53,9 @@ def _fit(engine: Engine, context: Context, sites: Channel[Sites], blocks: Output
 def fit_points(engine: Engine, points: IndexedPoints, save: Save | None = None) -> Model:
     """`save` is given the bulk of the model just before the tree is built, which leaves cores idle."""
     blocks = optimise_points(engine, points)
-    recall = recall_figures(engine, points, blocks[Probe])
-    model = _fit(
-        engine, Context(points.job, points.partitioner, sizes_of(blocks[BlockSize])), points.sites, blocks, save
-    )
-    model.figures.update(recall)
+    context = Context(points.job, points.partitioner, sizes_of(blocks[BlockSize]))
+    model = _fit(engine, context, points.sites, blocks, save)
+    model.figures.update(recall_figures(points.job, blocks[TrueNeighbours]))
     return model
 
 

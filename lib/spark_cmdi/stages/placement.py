@@ -16,10 +16,20 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_cmdi.core.arrays import group_by, hash_values, invert, offsets, owners, sum_by
+from spark_cmdi.core.graph.search import Lists, entries_of
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.blocks import propagate, repartition
 from spark_cmdi.core.partition.graph import Graph, with_entries
-from spark_cmdi.stages.blocks import BlockSize, Border, BuiltBlock, Halo, contract_by_id, pruned, sizes_of, with_ghosts
+from spark_cmdi.stages.blocks import (
+    BlockSize,
+    Border,
+    Halo,
+    contract_by_id,
+    pruned,
+    size_of,
+    sizes_of,
+    with_ghosts,
+)
 from spark_cmdi.stages.edges import (
     EdgeCounts,
     Edges,
@@ -31,7 +41,18 @@ from spark_cmdi.stages.edges import (
     sketch_of,
     weights_of,
 )
-from spark_cmdi.stages.engine import Channel, Engine, Message, Outputs, Record, Report, Sent, by_destination, concat
+from spark_cmdi.stages.engine import (
+    Channel,
+    Engine,
+    Message,
+    Outputs,
+    Record,
+    Report,
+    Sent,
+    Stage,
+    by_destination,
+    concat,
+)
 from spark_cmdi.stages.sites import SITE
 from spark_cmdi.stages.vertices import VertexBlocks, VertexLabels, by_hash, pass_on
 
@@ -191,7 +212,7 @@ class _Level:
             load = sum_by(listed, concat(part.load for part in loads), count).astype(np.int64)
         yield from ((block, record) for record in (hashed, border, HashedVertices(ids[:count], load)))
         yield from ((block, record) for record in _senders(loads, listed))
-        yield block, BuiltBlock(graph, ids, border, None).size()
+        yield block, size_of(graph)
         # Labels are short hashes. The few groups that share one by chance only have to share a block.
         bits = max(32, int(self.extent.vertices).bit_length() + 5)
         yield from _step(block, hashed, border, hash_values(ids ^ ~self.seed) >> (63 - bits))
@@ -243,24 +264,28 @@ class _Level:
             labels=last[GroupLabels], graph=graph, vertices=hashed[HashedVertices], halo=last[HaloLabels],
         )  # fmt: skip
 
-    def place_groups(self, engine: Engine, grouped: Outputs) -> tuple[Channel[Ranges], int]:
-        """The blocks of this level's groups, and the number of blocks by hash that they came from."""
+    def place(self, engine: Engine, hashed: Outputs, last: Stage, **more: Channel) -> Outputs:
+        """From what `hash` gave: group the vertices, place the groups, and hand their blocks to the `last` stage."""
+        grouped = self.group(engine, hashed)
         extent = Extent.of(grouped[EdgeCounts].records())
-        level = _Level(extent, extent.blocks(), self.capacity, self.seed)
+        coarser = _Level(extent, extent.blocks(), self.capacity, self.seed)
+        return engine.exchange(
+            "place", partial(last, coarser=coarser.blocks),
+            ranges=coarser.place_groups(engine, grouped), grouping=grouped[Grouping], vertices=hashed[HashedVertices],
+            **more,
+        )  # fmt: skip
+
+    def place_groups(self, engine: Engine, grouped: Outputs) -> Channel[Ranges]:
+        """The blocks of the groups that a finer level made, which are this level's vertices."""
         edges, loads = engine.checkpoint(grouped[Edges], grouped[Loads])
-        edges = route_edges(engine, edges, level.blocks)
-        loads = engine.shuffle(partial(_route_loads, blocks=level.blocks), Loads, level.blocks, loads=loads)
-        if level.blocks == 1:
-            placed = engine.exchange("place", level.plan, loads=loads, edges=edges)
+        edges = route_edges(engine, edges, self.blocks)
+        loads = engine.shuffle(partial(_route_loads, blocks=self.blocks), Loads, self.blocks, loads=loads)
+        if self.blocks == 1:
+            placed = engine.exchange("place", self.plan, loads=loads, edges=edges)
         else:
-            hashed = engine.exchange("place", level.hash, loads=loads, edges=edges)
-            coarse = level.group(engine, hashed)
-            ranges, coarser = level.place_groups(engine, coarse)
-            placed = engine.exchange(
-                "place", partial(level.project, coarser=coarser),
-                ranges=ranges, grouping=coarse[Grouping], vertices=hashed[HashedVertices], senders=hashed[Senders],
-            )  # fmt: skip
-        return engine.checkpoint(placed[Ranges])[0], level.blocks
+            hashed = engine.exchange("place", self.hash, loads=loads, edges=edges)
+            placed = self.place(engine, hashed, self.project, senders=hashed[Senders])
+        return engine.checkpoint(placed[Ranges])[0]
 
 
 def _ship(
@@ -276,11 +301,10 @@ def _ship(
     named = (final << 32) + (named & SITE)
     final = final[: len(vertices.ids)]
     for target, rows in by_destination(final):
-        lengths = graph.indptr[rows + 1] - graph.indptr[rows]
-        entries = np.repeat(graph.indptr[rows] - offsets(lengths)[:-1], lengths) + np.arange(lengths.sum())
+        starts, entries = entries_of(Lists(graph.indptr, graph.indices), rows)
         own, dst = named[rows] ^ (target << 32), named[graph.indices[entries]] ^ (target << 32)
         yield target, NamedVertices(own, vertices.ids[rows])
-        src = np.repeat(own, lengths)
+        src = own[owners(starts)]
         # An edge inside the target is sent by one of its ends.
         for kept in map(np.flatnonzero, (dst < src, dst > SITE)):
             yield target, Edges(src[kept], dst[kept], None if graph.weights is None else graph.weights[entries[kept]])
@@ -297,12 +321,7 @@ def place(
     capacity = math.ceil(size * (math.ceil(degree) + degree))
     level = _Level(extent, extent.blocks(size), capacity, seed, unit, math.ceil(degree))
     hashed = engine.exchange("place", level.hash, edges=route_edges(engine, edges, level.blocks), loads=Channel())
-    grouped = level.group(engine, hashed)
-    ranges, coarser = level.place_groups(engine, grouped)
-    named = engine.exchange(
-        "place", partial(level.name, coarser=coarser),
-        ranges=ranges, grouping=grouped[Grouping], vertices=hashed[HashedVertices], border=hashed[Border],
-    )  # fmt: skip
+    named = level.place(engine, hashed, level.name, border=hashed[Border])
     filled = np.unique(concat(part.blocks for part in named[FilledBlocks].records()))
     labels = by_hash(engine, VertexLabels, prior, level.blocks)
     shipped = engine.exchange(

@@ -106,6 +106,14 @@ def _group_hashes(columns: list[pa.ChunkedArray]) -> Array:
     return hash_rows(np.column_stack(hashes))
 
 
+def _summed(hashes: Array, usable: Array | None, values: pa.Table, rows: Array) -> tuple[Array, Array, pa.Table]:
+    """The distinct `hashes` of some `rows` of `values`, with the sum of `usable` for each, and its first row."""
+    hashes, group = unique(hashes)
+    example = np.empty(len(hashes), np.int64)
+    example[group[::-1]] = rows[::-1]
+    return hashes, np.bincount(group, usable, len(hashes)).astype(np.int64), values.take(example)
+
+
 def read_rows(
     chunk: int, rows: Rows, job: Job, allow_zero: bool, copied: pa.Table | None = None, given: pa.Table | None = None
 ) -> Sent:
@@ -144,11 +152,9 @@ def read_points(chunk: int, table: pa.Table, fields: PointFields, job: Job) -> S
             yield key, AggregatedRows(record.tag, record.slots, table.select(fields.aggregated))
         if isinstance(record, ChunkRows) and rows.group is not None:
             usable = np.flatnonzero(record.slots >= 0)
-            hashes, group = unique(rows.group[usable])
-            check_groups(len(hashes))
-            example = np.empty(len(hashes), np.int64)
-            example[group] = usable
-            yield 0, GroupCounts(hashes, np.bincount(group), table.select(fields.by).take(example))
+            counts = _summed(rows.group[usable], None, table.select(fields.by), usable)
+            check_groups(len(counts[0]))
+            yield 0, GroupCounts(*counts)
 
 
 def read_input(chunk: int, table: pa.Table, fields: PointFields, job: Job) -> Sent:
@@ -164,11 +170,8 @@ def read_input(chunk: int, table: pa.Table, fields: PointFields, job: Job) -> Se
 
 def total_groups(key: int, counts: list[GroupCounts]) -> Sent:
     """Takes all chunks' counts of some groups, and reports their sums. Linear."""
-    hashes, group = unique(concat(part.hashes for part in counts))
-    example = np.empty(len(hashes), np.int64)
-    example[group[::-1]] = np.arange(len(group))[::-1]
-    usable = np.bincount(group, concat(part.usable for part in counts), len(hashes)).astype(np.int64)
-    yield key, GroupTotals(hashes, usable, pa.concat_tables(part.values for part in counts).take(example))
+    hashes, values = concat(part.hashes for part in counts), pa.concat_tables(part.values for part in counts)
+    yield key, GroupTotals(*_summed(hashes, concat(part.usable for part in counts), values, np.arange(len(hashes))))
 
 
 def read_labelled_rows(

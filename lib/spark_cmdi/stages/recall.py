@@ -1,70 +1,67 @@
 """How many true neighbours an approximate graph has, on a sample of sites that are searched exactly."""
 
-from functools import partial
-
 import numpy as np
 
 from spark_cmdi.core.arrays import owners
 from spark_cmdi.core.graph.approximate import search_all
 from spark_cmdi.core.graph.metrics import reduced_distances
+from spark_cmdi.core.graph.search import Lists, entries_of
 from spark_cmdi.core.jit import Array
 from spark_cmdi.stages.blocks import BuiltBlock
-from spark_cmdi.stages.engine import Channel, Engine, Report, Sent, concat
-from spark_cmdi.stages.halo import IndexedPoints
-from spark_cmdi.stages.job import Job, Partitioner
-from spark_cmdi.stages.sites import Sites, global_ids
+from spark_cmdi.stages.engine import Channel, Report, Sent, concat
+from spark_cmdi.stages.job import Job
+from spark_cmdi.stages.sites import global_ids
 
 SAMPLE = 500
 
 
-class Probe(Report):
-    """A sampled site, and the global ids of its neighbours in the graph."""
+class Probes(Report):
+    """The sampled sites of a block. Each stands for `step` sites."""
 
-    id: int
+    ids: Array
     x: Array
-    neighbours: Array
+    step: int
 
 
 class TrueNeighbours(Report):
-    """The sites of one block that are nearest to each probe."""
+    """The other sites of one block that are nearest to each probe, and whether the graph joins them to it."""
 
     probe: Array
-    id: Array
+    step: Array
     reduced: Array
+    joined: Array
 
 
-def probes(group: int, built: BuiltBlock, step: int) -> Sent:
-    """About one in `step` of a block's sites."""
+def choose_probes(group: int, block: int, x: Array, blocks: int) -> Sent:
+    """Each of the run's `blocks` gives about the same share of the sample."""
+    step, ids = max(len(x) * blocks // SAMPLE, 1), global_ids(block, np.arange(len(x)))
+    if len(chosen := np.flatnonzero((ids + block) * 0x9E3779B1 % 2**31 % step == 0)):
+        yield group, Probes(ids[chosen], x[chosen], step)
+
+
+def check_probes(built: BuiltBlock, probes: list[Probes], job: Job) -> TrueNeighbours:
+    """For the probes of the block's group. It costs an exact search for each."""
     assert built.points is not None
-    graph, ids = built.graph, built.ids
-    for site in np.flatnonzero(ids[: len(graph.rows)] * 0x9E3779B1 % 2**31 % step == 0):
-        neighbours = ids[graph.indices[graph.indptr[site] : graph.indptr[site + 1]]]
-        yield group, Probe(int(ids[site]), built.points.x[site].copy(), neighbours)
+    x, points, graph = built.points.x, concat(part.x for part in probes), built.graph
+    bounds = np.full(len(points), job.metric.reduce(job.neighbours.eps))
+    lists = search_all(x, points, bounds, job.neighbours.nearest + 1)
+    asker = owners(lists.starts)
+    probe = concat(part.ids for part in probes)[asker]
+    step = np.repeat([part.step for part in probes], [len(part.ids) for part in probes])[asker]
+    # An edge is listed at both ends, so the site that was found knows of it.
+    starts, entries = entries_of(Lists(graph.indptr, graph.indices), lists.found)
+    pair = owners(starts)
+    joined = np.bincount(pair, built.ids[graph.indices[entries]] == probe[pair], len(probe)) > 0
+    columns = probe, step, reduced_distances(job.metric, points, x, *lists), joined
+    return TrueNeighbours(*(column[built.ids[lists.found] != probe] for column in columns))
 
 
-def _search(block: int, sites: Sites, job: Job, partitioner: Partitioner, by_group: dict[int, list[Probe]]) -> Sent:
-    """Takes a block's sites, and reports those nearest to its group's probes. It costs an exact search for each."""
-    if asking := by_group.get(partitioner.group_of(block)):
-        x, points = sites.searched(job), np.array([probe.x for probe in asking])
-        bounds = np.full(len(points), job.metric.reduce(job.neighbours.eps))
-        lists = search_all(x, points, bounds, job.neighbours.nearest + 1)
-        askers = np.array([probe.id for probe in asking])[owners(lists.starts)]
-        yield (
-            0,
-            TrueNeighbours(askers, global_ids(block, lists.found), reduced_distances(job.metric, points, x, *lists)),
-        )
-
-
-def recall_figures(engine: Engine, points: IndexedPoints, sample: Channel[Probe]) -> dict[str, float]:
+def recall_figures(job: Job, checked: Channel[TrueNeighbours]) -> dict[str, float]:
     """The summary's `recall`, if the search was approximate."""
-    if not points.job.approximate:
+    if not job.approximate:
         return {}
-    stage = partial(_search, job=points.job, partitioner=points.partitioner, by_group=sample.by_key())
-    found = engine.exchange("recall", stage, sites=points.sites)[TrueNeighbours].records()
-    asker, ids = concat((part.probe for part in found), np.int64), concat((part.id for part in found), np.int64)
-    reduced, hits = concat((part.reduced for part in found), float), []
-    for probe in sample.records():
-        others = (asker == probe.id) & (ids != probe.id)
-        nearest = ids[others][np.argsort(reduced[others], kind="stable")[: points.job.neighbours.nearest]]
-        hits += np.isin(nearest, probe.neighbours).tolist()
-    return {"recall": float(np.mean(hits)) if hits else 1.0}
+    columns = ("probe", "step", "reduced", "joined")
+    probe, step, reduced, joined = (concat(getattr(part, name) for part in checked.records()) for name in columns)
+    order = np.lexsort((reduced, probe))
+    nearest = order[np.arange(len(order)) - np.searchsorted(probe[order], probe[order]) < job.neighbours.nearest]
+    return {"recall": float(np.average(joined[nearest], weights=step[nearest])) if len(nearest) else 1.0}

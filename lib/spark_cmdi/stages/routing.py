@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -129,11 +129,14 @@ def _groups_of(partitioner: Partitioner, chunk: Positions | SamplePool) -> Array
     return np.zeros(len(chunk.x), np.int32) if chunk.group is None else partitioner.find(chunk.group)
 
 
-def _by_group(x: Array, groups: Array, wanted: Container[int]) -> Iterator[tuple[int, Array | slice, Array]]:
+def _by_group(x: Array, groups: Array, wanted: Collection[int]) -> Iterator[tuple[int, Array | slice, Array]]:
     """(group, its places in `x`, its positions)"""
-    for group, places in by_destination(groups) if groups.any() else [(0, None)]:
-        if group in wanted:
-            yield (group, slice(None), x) if places is None else (group, places, take_rows(x, places))
+    if not groups.any():
+        yield from [(0, slice(None), x)] * (0 in wanted)
+    elif wanted:
+        chosen = np.flatnonzero(np.isin(groups, list(wanted))).astype(np.int32)
+        for group, places in by_destination(groups[chosen]):
+            yield group, chosen[places], take_rows(x, chosen[places])
 
 
 def _scaled(job: Job, partitioner: Partitioner, group: int, x: Array) -> Array:

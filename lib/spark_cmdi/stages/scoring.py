@@ -9,7 +9,15 @@ from spark_cmdi.core.arrays import sum_by, unique
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.graph import Graph
 from spark_cmdi.core.partition.priors import UNLABELLED
-from spark_cmdi.stages.blocks import BlockSize, BuiltBlock, Halo, contract_by_id, piece_of, sizes_of, with_ghosts
+from spark_cmdi.stages.blocks import (
+    BlockSize,
+    Halo,
+    contract_by_id,
+    piece_of,
+    size_of,
+    sizes_of,
+    with_ghosts,
+)
 from spark_cmdi.stages.clusters import WHOLE, ClusterTally, entries_for_totals, tallies_of
 from spark_cmdi.stages.edges import EdgeCounts, Edges, Extent, blocks_of, build, route_edges, taken, unit_of
 from spark_cmdi.stages.engine import (
@@ -77,7 +85,7 @@ def _contract(block: int, labelled: LabelledGraph, halo: list[HaloParts], blocks
 def _label(block: int, edges: list[Edges], labels: list[VertexLabels], blocks: int, unit: float) -> Sent:
     """Takes a block's edges and labels. Keeps its graph and tells its peers, or if it has none goes on. O(edges)."""
     graph, ids, border, _ = build(block, edges, unit, partial(blocks_of, blocks=blocks) if blocks > 1 else None)
-    yield block, BuiltBlock(graph, ids, border, None).size()
+    yield block, size_of(graph)
     found, named, conflicting = labels_and_conflicts(ids[: len(graph.volume)], labels)
     conflicts = ids[np.flatnonzero(conflicting & (graph.volume > 0))]
     yield 0, Matches(int(named[graph.volume > 0].sum()), len(conflicts), int(conflicts[:1].sum()))

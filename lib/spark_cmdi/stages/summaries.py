@@ -52,6 +52,10 @@ class ShownPoints(Report):
     levels: Array | None
 
 
+class ThinSites(Sites):
+    """`x` has only the sites of the sample, so that long vectors need not be shuffled for its sake."""
+
+
 def best_few(cluster: Array, score: Array, tie: Array) -> Array:
     """The places of each cluster's EXEMPLARS highest scores, by cluster and then best first."""
     order = np.lexsort((tie, -score, cluster))
@@ -73,21 +77,32 @@ def exemplar_candidates(
             yield tag & CHUNK_KEY, IdRequest(bucket, tag, part.slots[hits[own]], part.site[hits[own]] + first)
 
 
-def sample_of(
-    block: int, context: Context, sites: Sites | None, leaf: Array, cluster: Array, levels: LeafLevels | None
-) -> Sent:
-    """`leaf` and `cluster` are those of each site. Half of the sample goes to the groups by rows, and half equally."""
-    partitioner, rows = context.partitioner, sites.rows if sites else np.ones(len(cluster))
+def _drawn(block: int, context: Context, rows: Array) -> tuple[Array, Array]:
+    """A block's sites in the sample, and how often each is. Half of it goes to the groups by rows, and half equally."""
+    partitioner = context.partitioner
     group, most = partitioner.group_of(block), min(SAMPLE, 2**23 // max(context.job.dimensions, 1))
     own = context.sizes.rows[partitioner.first[group] : partitioner.first[group + 1]].sum()
     step = max(2 / (most / context.total_rows + most / (len(partitioner.groups) * max(own, 1))), 1)
-    if step / 2 >= rows.sum():
-        return
     # Even steps through the rows, which are in tree order, make a sample that is even in space too.
     drawn = np.searchsorted(rows.cumsum(), np.arange(step / 2, rows.sum(), step), side="right")
-    shown, draws = np.unique(drawn, return_counts=True)
-    x = None if sites is None or sites.x is None else sites.x[shown]
-    yield group, ShownPoints(x, cluster[shown], draws, levels.cluster[:, leaf[shown]] if levels else None)
+    return np.unique(drawn, return_counts=True) if len(drawn) else (drawn, drawn)
+
+
+def thin_sites(block: int, sites: Sites, context: Context) -> Sent:
+    """Takes a block's sites, and keeps them with the positions of the sample alone. Linear."""
+    assert sites.x is not None
+    yield block, ThinSites(sites.rows, sites.x[_drawn(block, context, sites.rows)[0]], weight=sites.weight)
+
+
+def sample_of(
+    block: int, context: Context, sites: Sites | None, leaf: Array, cluster: Array, levels: LeafLevels | None
+) -> Sent:
+    """`leaf` and `cluster` are those of each site."""
+    shown, draws = _drawn(block, context, sites.rows if sites else np.ones(len(cluster)))
+    if len(shown):
+        x = None if sites is None or sites.x is None else sites.x if isinstance(sites, ThinSites) else sites.x[shown]
+        previewed = levels.cluster[:, leaf[shown]] if levels else None
+        yield context.partitioner.group_of(block), ShownPoints(x, cluster[shown], draws, previewed)
 
 
 def outline_of(group: int, context: Context, sites: Sites, members: Members, cluster: Array, strength: Array) -> Sent:

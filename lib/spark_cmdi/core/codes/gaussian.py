@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from spark_cmdi.core.arrays import quantile
 from spark_cmdi.core.hierarchy.leaves import Stats
 from spark_cmdi.core.jit import Array, inline, jit
 from spark_cmdi.core.lanes import prefetch
@@ -26,13 +27,14 @@ def gaussian_bits(a: Array, b: Array, leaves: Stats, whole: Stats, geo: bool, bl
         # Project onto the best-fitting plane, or the Earth's curvature would be coded as a third dimension.
         spreads, axes = np.linalg.eigh(whole.scatter.reshape(d, d) / rows.sum())
         plane = axes[:, 1:]
-        mean, scatter = np.einsum("ni,ij->nj", mean, plane), np.einsum("ni,ij->nj", scatter, np.kron(plane, plane))
+        pairs = np.einsum("ia,jb->ijab", plane, plane).reshape(d * d, 4)
+        mean, scatter = np.einsum("ni,ij->nj", mean, plane), np.einsum("ni,ij->nj", scatter, pairs)
         d, variance, step = 2, spreads[1:] * (spreads[1:] > 1e-12 * spreads[2]), np.zeros(2)
     kept = np.flatnonzero(variance > 0)
     if not len(kept):
         return np.zeros(len(a) + 1)
     spread = np.sqrt(variance[kept])
-    mean, rounding = mean[:, kept] / spread, np.square(np.nan_to_num(step[kept], posinf=0) / spread) / 12
+    mean, rounding = mean[:, kept] / spread, np.square(np.where(np.isfinite(step), step, 0)[kept] / spread) / 12
     rounding += blur / spread**2
     forms = [scatter[:, kept[:, None] * d + kept] / np.outer(spread, spread)] if full else []
     if not geo:
@@ -51,7 +53,7 @@ def blur_of(leaves: Stats, geo: bool) -> float:
     """
     d = leaves.mean.shape[1]
     traces = leaves.scatter[:, :: d + 1 if leaves.scatter.shape[1] > d else 1].sum(axis=1)
-    return float(np.quantile(traces / leaves.rows, 0.8 if geo else 0.5)) / (d - geo)
+    return quantile(traces / leaves.rows, 0.8 if geo else 0.5) / (d - geo)
 
 
 @inline

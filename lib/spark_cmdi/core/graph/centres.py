@@ -56,15 +56,19 @@ def nearest_centres(centres: Array, x: Array) -> Array:
     return np.concatenate([squares.argmin(axis=1) for squares in squares_to(centres, x)], dtype=np.int32)
 
 
-def k_means(x: Array, count: int) -> Array:
-    """At most `count` float64 centres, after a few of Lloyd's rounds from evenly spaced rows."""
+def means_by(labels: Array, x: Array, weights: Array) -> Array:
+    """The weighted mean of the rows that have each of the dense `labels`."""
     from scipy.sparse import csr_array
 
+    return csr_array((weights / np.bincount(labels, weights)[labels], (labels, np.arange(len(x))))) @ x
+
+
+def k_means(x: Array, count: int) -> Array:
+    """At most `count` float64 centres, after a few of Lloyd's rounds from evenly spaced rows."""
     x = np.ascontiguousarray(x, np.float64)
     centres = x[np.arange(count) * len(x) // count]
     for _ in range(ROUNDS):
-        _, member, sizes = np.unique(nearest_centres(centres, x), return_inverse=True, return_counts=True)
-        centres = csr_array((1 / sizes[member], (member, np.arange(len(x))))) @ x
+        centres = means_by(np.unique(nearest_centres(centres, x), return_inverse=True)[1], x, np.ones(len(x)))
     return centres
 
 

@@ -99,7 +99,8 @@ def separations(one: Array, other: Array, edges: int, stats: Stats, space: Space
     share an edge are assumed to touch.
     """
     if space.dimensions <= MOST_FULL and not space.categorical:
-        rounding = np.nan_to_num(stats.step.min(axis=1), posinf=0) ** 2 / 12
+        step = stats.step.min(axis=1)
+        rounding = np.where(np.isfinite(step), step, 0) ** 2 / 12
         return _mahalanobis(one, other, stats.mean, stats.scatter, stats.rows, rounding)
     one, other, spread = one[edges:], other[edges:], 1.0
     squares = np.square(_centres(stats, one) - _centres(stats, other)).sum(axis=1)

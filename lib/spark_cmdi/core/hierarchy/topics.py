@@ -8,6 +8,7 @@ cloud that is long in a few directions has such an excess too, but its parts bot
 import numpy as np
 
 from spark_cmdi.core.arrays import greatest, owners, renumber
+from spark_cmdi.core.graph.centres import means_by
 from spark_cmdi.core.hierarchy.communities import contracted, resolutions
 from spark_cmdi.core.hierarchy.leaves import MOST_FULL, Space, Stats
 from spark_cmdi.core.hierarchy.lengths import partition_bits
@@ -49,11 +50,9 @@ def _excess(coarse: Graph, leaves: Graph, growth: float) -> float:
 
 def _spread(graph: Graph, stats: Stats, labels: Array) -> float:
     """How far leaves lie from their community's centre, along the way to its main neighbour and as a share of that."""
-    from scipy.sparse import csr_array
-
     coarse, sites = contracted(graph, labels), stats.vertices
     own = np.arange(len(coarse.volume), dtype=np.int32)
-    centres = csr_array((sites / np.bincount(labels, sites)[labels], (labels, np.arange(len(labels))))) @ stats.mean
+    centres = means_by(labels, stats.mean, sites)
     heaviest = greatest(np.append(coarse.weights, 0.0 * own), np.append(owners(coarse.indptr), own), len(own))
     way = centres[np.append(coarse.indices, own)[heaviest]] - centres
     way /= np.square(way).sum(axis=1, keepdims=True).clip(1e-300)
@@ -65,11 +64,12 @@ def topics(graph: Graph, stats: Stats, space: Space, branch: Array) -> Split:
     """Parts of the clusters. `branch` is each leaf's cluster, as one of its leaves."""
     growth, valleys = stats.growth.sum() / stats.vertices.sum(), branch.copy()
     renumber(valleys)
-    levels = [(labels, _excess(coarse, graph, growth)) for labels, coarse, _ in resolutions(graph, 4)]
+    levels = [
+        (labels, _excess(coarse, graph, growth), _shape(coarse)[1]) for labels, coarse, _ in resolutions(graph, 4)
+    ]
     excess = np.array([level[1] for level in levels])
-    best = levels[place := int(excess.argmax())][0]
-    leaky = excess[place] > CLOUD_BITS and _shape(contracted(graph, best))[1] > LEAKY
-    if leaky and _spread(graph, stats, best) > LOOSE:
+    best, most, leak = levels[place := int(excess.argmax())]
+    if most > CLOUD_BITS and leak > LEAKY and _spread(graph, stats, best) > LOOSE:
         # These are parts of clouds, but a coarser level may still tell several clouds apart.
         excess *= [index > place and _spread(graph, stats, level[0]) <= LOOSE for index, level in enumerate(levels)]
     if excess.max() < CLOUD_BITS or _excess(contracted(graph, valleys), graph, growth) > ENOUGH * excess.max():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_cmdi.core.arrays import owners
+from spark_cmdi.core.arrays import owners, quantile
 from spark_cmdi.core.forest import groups, sides
 from spark_cmdi.core.hierarchy.background import ties
 from spark_cmdi.core.hierarchy.blobs import Sample, blobs
@@ -78,7 +78,7 @@ def build_tree(
     else:
         rule = rule or (ON_MAPS if space.geo else RULE)
         # Densities are taken relative to the median, so that the data's unit cannot make their powers overflow.
-        middle = np.median(stats.density / stats.vertices)
+        middle = quantile(stats.density / stats.vertices, 0.5)
         centred = stats._replace(density=stats.density - middle * stats.vertices)
         borders = borders[once] - middle * pairs.sums[:, 0]
         pairs = weigh_borders(pairs, borders, np.where(noise, -1, island), centred, space, rule)
@@ -110,6 +110,8 @@ def _fewest_rows(sizes: Array) -> float:
 
 def _completed(merges: Merges, rows: Array) -> Merges:
     """The merges, followed by those in which the group of most `rows` absorbs all that are left, smallest first."""
+    if len(merges.a) == len(rows) - 1:
+        return merges
     roots = np.delete(np.arange(len(rows), dtype=np.int32), merges.b)
     group = groups(merges.a, merges.b, len(rows))
     roots = roots[np.argsort(np.bincount(group, rows)[group[roots]], kind="stable")]

@@ -7,7 +7,7 @@ import numpy as np
 
 from spark_cmdi.core.arrays import owners, unique
 from spark_cmdi.core.graph.sphere import unit_vectors
-from spark_cmdi.core.jit import Array
+from spark_cmdi.core.jit import Array, jit
 from spark_cmdi.core.zones.borders import place_stops, trace
 from spark_cmdi.core.zones.mesh import FRAME, GRID, add_where_free, beside_gaps, triangulate
 from spark_cmdi.core.zones.posts import METRES_PER_DEGREE
@@ -19,6 +19,7 @@ EMPTY_RADIUS = 0.25  # As a share of the radius of the post that it was tried ar
 SMALLEST_RADIUS = 10  # Grid steps, about 10 cm.
 SEAM_RADII = 8  # Within so many of its radii, a post is near the date line or a pole.
 POLE_POSTS = np.arange(-190, 191, 5) * GRID  # The longitudes of the posts that stand for a pole.
+_SPREADING = tuple((shift, (2**64 - 1) // (2**shift + 1)) for shift in (16, 8, 4, 2, 1))
 
 
 class _Posts(NamedTuple):
@@ -68,16 +69,24 @@ def _cos_lat(y: Array) -> Array:
     return np.maximum(np.cos(np.radians(y / GRID)), 1e-9)
 
 
+@jit
+def _z_keys(xy: Array) -> Array:
+    """Each place's two coordinates, with their bits in turn."""
+    keys = np.zeros(len(xy), np.uint64)
+    for i in range(len(xy)):
+        for axis in range(2):
+            bits = np.uint64(xy[i, axis] + FRAME[axis])
+            for shift, mask in _SPREADING:
+                bits = (bits | bits << np.uint64(shift)) & np.uint64(mask)
+            keys[i] |= bits << np.uint64(axis)
+    return keys
+
+
 def _in_z_order(posts: _Posts) -> _Posts:
-    bits = (posts.xy + FRAME).astype(np.uint64)
-    for shift in (16, 8, 4, 2, 1):
-        bits |= bits << np.uint64(shift)
-        bits &= np.uint64((2**64 - 1) // (2**shift + 1))
-    keys = bits[:, 0] | bits[:, 1] << np.uint64(1)
-    order = np.argsort(keys)
-    same = np.diff(keys[order]) == 0
-    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-    order[tied] = order[tied][np.lexsort([values[order[tied]] for values in (posts.radius, posts.label, keys)])]
+    order = np.argsort(keys := _z_keys(posts.xy))
+    if len(same := np.flatnonzero(keys[order[1:]] == keys[order[:-1]])):
+        tied = np.union1d(same, same + 1)
+        order[tied] = order[tied][np.lexsort([values[order[tied]] for values in (posts.radius, posts.label, keys)])]
     return posts.take(order)
 
 

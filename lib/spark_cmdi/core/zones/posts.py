@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from spark_cmdi.core.arrays import quantile, unique
 from spark_cmdi.core.jit import Array, jit
 
 METRES_PER_DEGREE = 6_371_008.8 * math.pi / 180
@@ -32,9 +33,9 @@ def outline(
         np.asarray(values[clustered], np.float64) for values in (lon, lat, rows, core_distance)
     )
     cluster, border = cluster[clustered].astype(np.int64), strength[clustered] < 1
-    member = (np.cumsum(np.bincount(cluster) > 0) - 1)[cluster]
+    member = unique(cluster)[1].astype(np.int64)
     sites = np.bincount(member)
-    budget = np.clip(POSTS_PER_CLUSTER * len(sites), share * FEWEST_POSTS, share * MOST_POSTS)
+    budget = min(max(POSTS_PER_CLUSTER * len(sites), share * FEWEST_POSTS), share * MOST_POSTS)
 
     # A stray site's core distance is its distance from everything else, which says nothing about the size of its zone.
     core_distance = np.where(
@@ -42,7 +43,7 @@ def outline(
         np.minimum(core_distance, LONGEST_CORE_DISTANCE),
         DEFAULT_CORE_DISTANCE,
     )
-    typical, sparse = np.quantile(core_distance[:: 1 + len(core_distance) // 1000], (0.5, 0.95))
+    typical, sparse = (quantile(core_distance[:: 1 + len(core_distance) // 1000], share) for share in (0.5, 0.95))
     few = slice(None, None, 1 + len(member) // (200 * len(sites)))
     widest = np.maximum(_spread(lon[few], lat[few], member[few], len(sites)), typical)[member]
     core_distance = np.minimum(core_distance, np.maximum(2 * widest, sparse))

@@ -15,7 +15,7 @@ from spark_cmdi.engines.spark.codec import Parcel, build, decode_fields, encode_
 from spark_cmdi.stages.engine import Record
 
 LANES = 1024
-SMALL_BYTES = 2**15
+MOST_BUNDLED = 2**15  # The bytes of a record. A larger one travels alone.
 SHAPES = "#"  # After a field's name, it names the shape or length of that field in each record.
 K = TypeVar("K", int, np.ndarray)
 R = TypeVar("R", bound=Record)
@@ -75,7 +75,7 @@ def bundled(sent: Iterable[tuple[int, int, Record]]) -> Iterator[Encoded]:
                 (name, value.schema) if isinstance(value, pa.Table) else (name, value.dtype, value.ndim)
                 for name, value in zip(names, values, strict=True)
             ]
-            place, large = (kind, lane_of(key)), sum([value.nbytes for value in values]) > SMALL_BYTES
+            place, large = (kind, lane_of(key)), sum([value.nbytes for value in values]) > MOST_BUNDLED
             if place in waiting and (large or waiting[place].layout != layout):
                 yield waiting.pop(place).encoded()
             if place not in waiting:

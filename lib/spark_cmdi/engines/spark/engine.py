@@ -245,13 +245,14 @@ class SparkEngine(Engine):
     def _gather(self, inputs: Mapping[str, Channel], session: SparkSession, most_tasks: float = math.inf) -> _Input:
         """A frame in which each key has its rows in one partition, and how its tasks find their records."""
         keys, topics = self.keys_of(next(iter(inputs.values()))), _topics(inputs.values())
+        with_rows = _keys(topics)
         selected, size = _select(topics), sum(topic.bytes for topic in topics)
         # Two frames may hold the same topic, so each one's names are marked.
         marks = {rows: f"{index}:" for index, rows in enumerate(selected)}
         frames = [selected[rows].selectExpr(f"'{marks[rows]}' || topic AS topic", *ROWS.names[1:]) for rows in selected]
         waves = math.ceil(size / (self.cores * TASK_BYTES)) or 1
         # A task holds its whole partition, so the keys that only the other inputs have need room too.
-        lanes = np.unique(lane_of(np.append(keys, _keys(topics))))
+        lanes = np.unique(lane_of(np.append(keys, with_rows)))
         count = int(max(min(self.cores * waves, len(lanes), most_tasks), 1))
         frame, before = self._sessions.union(session, frames), topics and topics[0].rows
         in_place = len(frames) == 1 and all(topic.local and topic.rows.in_place for topic in topics)
@@ -262,7 +263,7 @@ class SparkEngine(Engine):
             frame = by_key(frame, count)
             with self._lock:
                 self.shuffled_bytes += size
-        rowless = np.setdiff1d(keys, _keys(topics))
+        rowless = np.setdiff1d(keys, with_rows)
         rowless = rowless[np.argsort(lane_of(rowless), kind="stable")]
         more = min(count, len(rowless)) if topics else count
         if more:
