@@ -20,3 +20,17 @@ def test_distinct_rows_get_one_order_whatever_the_repeats_and_collisions(monkeyp
 
 def test_greatest_takes_the_last_of_equals():
     assert arrays.greatest(np.array([1.0, 5, 1, -2, 3]), np.array([0, 1, 0, 2, 1], np.int32), 3).tolist() == [2, 1, 3]
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, arrays.FEW, arrays.FEW + 1, 2000])
+@pytest.mark.parametrize("spread", [3, 2**62])
+def test_unique_is_numpys(size, spread):
+    values = np.random.default_rng(size).integers(-spread, spread, size // 2 + 1).repeat(2)[:size][::-1]
+    for got, expected in zip(arrays.unique(values), np.unique(values, return_inverse=True), strict=True):
+        assert got.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("size", [1, 2, 6, 101])
+def test_quantile_is_numpys(size):
+    values, shares = np.random.default_rng(size).normal(size=size), (0, 0.5, 0.8, 0.95, 1)
+    assert [arrays.quantile(values, share) for share in shares] == pytest.approx(np.quantile(values, shares))

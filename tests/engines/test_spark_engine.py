@@ -50,6 +50,16 @@ def test_records_come_back_equal_and_whole_numbers_shrink(value):
     assert (len(rows[0][5]) < 11_000) == (-128 <= value < 256)
 
 
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("value", [7.0, -0.0, 0.5, np.nan, -np.inf, 2.0**31])
+def test_floats_keep_their_bits_and_shrink_if_all_are_whole(kind, value):
+    column = np.ones(5000, kind)
+    column[1] = value
+    rows = as_rows([(0, 0, ChunkRows(0, column))])
+    assert received(ChunkRows, rows)[0][0].slots.tobytes() == column.tobytes()
+    assert (len(rows[0][5]) < 6000) == (value == 7)
+
+
 def test_long_records_are_cut_into_rows_and_joined_in_any_order():
     rng = np.random.default_rng(0)
     sizes = [1, PIECE // 8, 100 * PIECE // 8, 3]
@@ -140,6 +150,21 @@ def test_calls_in_the_background_stay_in_the_callers_job_group(engine, spark):
         assert engine.background(lambda: spark.sparkContext.getLocalProperty("spark.jobGroup.id")).result() == "nightly"
     finally:
         spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
+
+
+def test_the_small_topics_of_a_large_frame_are_read_without_the_rest(engine, spark, monkeypatch):
+    def send(chunk, table):
+        yield from ((chunk, ChunkRows(0, np.arange(3))), (chunk, Positions(0, np.ones((9000, 2)), np.ones(9000))))
+
+    def cached_rows(*channels):
+        rows = engine.rows_of(*channels)
+        leaves = rows._jdf.queryExecution().executedPlan().collectLeaves()
+        return len(rows.collect()), leaves.last().relation().cacheBuilder().sizeInBytesStats().value()
+
+    monkeypatch.setattr("spark_cmdi.engines.spark.engine.LARGE_BYTES", 10**5)
+    sent = engine.scan("read", spark.range(1, numPartitions=1), send)
+    small, both = cached_rows(sent[ChunkRows]), cached_rows(sent[ChunkRows], sent[Positions])
+    assert (small[0], both[0]) == (1, 3) and small[1] < 1000 < 10**5 < both[1]
 
 
 def test_few_wanted_keys_do_not_put_all_rows_into_few_tasks(engine, spark, monkeypatch):

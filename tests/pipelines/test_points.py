@@ -36,7 +36,8 @@ def graph(shared_job, frame):
     return shared_job("graph", frame, ..., "--id", "id", "--block-size", 400)
 
 
-def test_an_approximate_run_has_the_estimators_labels_and_assigns_them_again(job):
+def test_an_approximate_run_has_the_estimators_labels_and_assigns_them_again(job, monkeypatch):
+    monkeypatch.setattr("spark_cmdi.engines.spark.engine.LARGE_BYTES", 0)
     x = blobs(2000, 41, 8)[0].astype(np.float32)
     frame = pd.DataFrame({"id": range(len(x)), "x": list(x)})
     options = "--features", "x", "--metric", "cosine", "--approximate", "--block-size", 700

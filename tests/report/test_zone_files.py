@@ -19,8 +19,11 @@ TABLE = pa.table(
 )
 
 
-def test_geojson_is_strict_and_exact():
-    first, second = json.loads(geojson(TABLE))["features"]
+def test_geojson_is_strict_and_exact(monkeypatch):
+    whole = geojson(TABLE)
+    monkeypatch.setattr("spark_cmdi.report.zones.BATCH", 1)
+    assert geojson(TABLE) == whole
+    first, second = json.loads(whole)["features"]
     assert first["properties"] == {"cluster": 3, "rows": 10, "day": "2024-05-01", 'a "b"': "nan"}
     assert second["properties"] == {"cluster": 9, "rows": 2**40, "day": None, 'a "b"': 0.5}
     shape = shapely.geometry.shape(first["geometry"])

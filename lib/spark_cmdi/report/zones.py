@@ -3,6 +3,7 @@
 Outer rings must run anticlockwise, and holes clockwise.
 """
 
+import io
 import json
 
 import pyarrow as pa
@@ -12,19 +13,30 @@ import shapely
 
 from spark_cmdi.report.plain import plain
 
+BATCH = 4096  # The zones that are shapes at a time, which takes several times their bytes.
 _TEXT = pa.large_string()
 
 
 def geojson(table: pa.Table) -> bytes:
     """An RFC 7946 feature collection, a feature to a line, with the other columns as properties."""
+    text = io.BytesIO()
+    text.write(b'{"type":"FeatureCollection","features":[')
+    for start in range(0, len(table), BATCH):
+        text.write(b"," * bool(start))
+        text.write(_features(table.slice(start, BATCH)))
+    text.write(b"\n]}\n")
+    return text.getvalue()
+
+
+def _features(table: pa.Table) -> pa.Buffer:
+    """With commas between them."""
     pieces: list[str | pa.Array] = ['\n{"type":"Feature","properties":{']
     for place, name in enumerate(table.drop_columns("geometry").column_names):
         pieces += ["," * bool(place) + json.dumps(name) + ":", _as_json(table[name].combine_chunks())]
     shapes = shapely.to_geojson(shapely.from_wkb(table["geometry"].to_numpy()))
     pieces += ['},"geometry":', pa.array(shapes, _TEXT), "},", ""]  # The last is what stands between the others.
     features = pc.binary_join_element_wise(*(pa.scalar(p, _TEXT) if isinstance(p, str) else p for p in pieces))
-    lines = features.buffers()[2][: pc.sum(pc.binary_length(features)).as_py() - 1] if len(table) else b""
-    return b"".join([b'{"type":"FeatureCollection","features":[', lines, b"\n]}\n"])
+    return features.buffers()[2][: pc.sum(pc.binary_length(features)).as_py() - 1]
 
 
 def _as_json(column: pa.Array) -> pa.Array:

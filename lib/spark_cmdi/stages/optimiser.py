@@ -1,10 +1,10 @@
 """How hard a task optimises, what it starts from, and the record of what every round gained."""
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from spark_cmdi.core.arrays import offsets, owners
 from spark_cmdi.core.graph.metrics import distances, reduced_distances
 from spark_cmdi.core.jit import Array
 from spark_cmdi.core.partition.graph import Graph, contract
@@ -12,7 +12,7 @@ from spark_cmdi.core.partition.objective import UNBOUNDED, Goal
 from spark_cmdi.core.partition.optimise import merge_rounds, refine
 from spark_cmdi.core.partition.priors import dbscan_prior, infomap_prior, kmeans_prior
 from spark_cmdi.stages.blocks import PointData
-from spark_cmdi.stages.engine import Channel, Report
+from spark_cmdi.stages.engine import Channel, Report, concat
 from spark_cmdi.stages.job import Job
 
 LARGE = 2_000_000  # A neighbour graph of more entries than this gains little from a second pass.
@@ -23,12 +23,6 @@ class TaskTrace(Report):
 
     steps: Array
     volume: float  # The whole volume that the task took its group to have.
-
-    def against(self, volume: float) -> Array:
-        """The columns of DI and cells, given the group's true volume."""
-        di, cells, inner = self.steps.T
-        volume = volume or 1.0
-        return np.column_stack([(di * self.volume + inner * math.log2(volume / self.volume)) / volume, cells])
 
 
 @dataclass(frozen=True)
@@ -85,16 +79,18 @@ class History:
 
     def record(self, stage: str, traces: Channel[TaskTrace], relative: bool = False) -> None:
         """Add the traces of tasks that ran side by side. If `relative`, each one's start was counted before."""
-        gains = [
-            (group, np.diff(trace.against(self.volumes[group]), axis=0, prepend=0))
-            for group, some in traces.by_key().items()
-            for trace in some
-        ]
-        for index in range(relative, max((len(steps) for _, steps in gains), default=0)):
-            for group, steps in gains:
-                if index < len(steps):
-                    self.di[group] += steps[index, 0]
-                    self.cells[group] += round(steps[index, 1])
+        tasks = [(group, trace) for group, some in traces.by_key().items() for trace in some]
+        if not tasks:
+            return
+        starts = offsets(np.array([len(trace.steps) for _, trace in tasks]))
+        task, (di, cells, inner) = owners(starts), concat(trace.steps for _, trace in tasks).T
+        group, taken = (np.array(column)[task] for column in zip(*((g, t.volume) for g, t in tasks), strict=True))
+        volume, step = np.where(self.volumes > 0, self.volumes, 1.0)[group], np.arange(len(task)) - starts[task]
+        di = (di * taken + inner * np.log2(volume / taken)) / volume  # Against the group's true volume.
+        di, cells = (values - np.roll(values, 1) * (step > 0) for values in (di, cells.astype(np.int64)))
+        for index in range(relative, step.max() + 1):
+            np.add.at(self.di, group[step == index], di[step == index])
+            np.add.at(self.cells, group[step == index], cells[step == index])
             self.note(stage)
 
     def note(self, stage: str) -> None:

@@ -72,11 +72,20 @@ def build(kind: Any, columns: Mapping[str, Sequence], count: int, prefix: str = 
 
 
 def _downcast(array: np.ndarray) -> np.ndarray:
-    """A long column of whole numbers in the narrowest type that holds it."""
-    if array.ndim == 1 and len(array) > 1024 and array.dtype.kind == "i":
-        low, high = int(array.min()), int(array.max())
-        return array.astype(np.min_scalar_type(high if low >= 0 else min(low, ~high)), copy=False)
-    return array
+    """A long column of whole numbers in the narrowest type that holds it. Unweighted graphs have many as floats."""
+    if array.ndim != 1 or len(array) <= 1024 or array.dtype.kind not in "if":
+        return array
+    if array.dtype.kind == "f" and not (_is_whole(array[:: len(array) // 64].copy()) and _is_whole(array)):
+        return array
+    low, high = int(array.min()), int(array.max())
+    return array.astype(np.min_scalar_type(high if low >= 0 else min(low, ~high)), copy=False)
+
+
+def _is_whole(floats: np.ndarray) -> bool:
+    """Whether int32 keeps every bit of them."""
+    bits = f"i{floats.itemsize}"
+    with np.errstate(invalid="ignore"):
+        return np.array_equal(floats.astype(np.int32).astype(floats.dtype).view(bits), floats.view(bits))
 
 
 def encode_fields(flat: Iterable[tuple[str, Any]]) -> list[Any]:

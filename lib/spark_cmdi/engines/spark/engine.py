@@ -12,7 +12,7 @@ import threading
 import uuid
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -53,6 +53,7 @@ from spark_cmdi.stages.engine import (
 
 SMALL_BYTES = 2**24  # The most of one kind of message that passes through the driver.
 TASK_BYTES = 2**26  # The input that a task should take, where there is a choice.
+LARGE_BYTES = 2**30  # A frame of this size keeps its small topics apart.
 MOST_PATHS = 8  # `checkpoint` writes a frame whose plan holds its inputs more often than this.
 T = TypeVar("T")
 
@@ -66,6 +67,12 @@ class _Rows:
     paths: int  # Spark's plans are trees, so they repeat a frame for every path by which it is used.
     sources: Sequence["_Topic"] = ()  # Kept alive until the frame has been evaluated.
     in_place: bool = True  # Whether its partitions are still those of the tasks that sent it.
+    small: tuple[frozenset[str], "_Rows"] | None = None  # Some of its topics, and a frame that has only those.
+
+    def holding(self, names: Collection[str]) -> DataFrame:
+        """A frame that has these topics, with any refusal that the driver has not seen yet."""
+        rows = self.small[1] if self.small and self.small[0].issuperset(names) else self
+        return rows.frame.where(f"topic IN {(tasks.REFUSAL, *names)}")
 
 
 @dataclass(eq=False)
@@ -97,11 +104,11 @@ def _keys(parts: Iterable[_Topic | dict]) -> Array:
 
 
 def _select(topics: list[_Topic]) -> dict[_Rows, DataFrame]:
-    """The rows of these topics in each frame that has some, with any refusal that the driver has not seen yet."""
-    names = {topic.rows: [tasks.REFUSAL] for topic in topics}
+    """The rows of these topics in each frame that has some."""
+    names = defaultdict[_Rows, list[str]](list)
     for topic in topics:
         names[topic.rows].append(topic.name)
-    return {rows: rows.frame.where(f"topic IN {tuple(names[rows])}") for rows in names}
+    return {rows: rows.holding(names[rows]) for rows in names}
 
 
 class SparkEngine(Engine):
@@ -297,7 +304,15 @@ class SparkEngine(Engine):
             else:
                 keys, size = np.unique(concat(part.keys for part in some)), sum(part.bytes for part in some)
                 parts[kind] = _Topic(rows, topic, kind, size, keys, all(part.local for part in some))
+        self._set_apart(rows, [part for part in parts.values() if isinstance(part, _Topic)])
         return Outputs(parts)
+
+    def _set_apart(self, rows: _Rows, topics: list[_Topic]) -> None:
+        """Spark reads all of a persisted frame for any part of it, as it would all vectors for the rows' ids."""
+        size = sum(topic.bytes for topic in topics)
+        names = [topic.name for topic in topics if 12 * topic.bytes < size]
+        if size >= LARGE_BYTES and names:
+            rows.small = frozenset(names), self._persist(rows.holding(names), rows.paths)
 
     def _persist(self, frame: DataFrame, paths: int) -> _Rows:
         frame, release = persisted(frame, self.scratch)
