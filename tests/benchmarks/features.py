@@ -1,4 +1,4 @@
-"""Each feature through each interface, beside the plain job: `python -m tests.benchmarks.features POINTS [FEATURE ...]`.
+"""Each feature through each interface: `python -m tests.benchmarks.features POINTS [FEATURE ...]`.
 
 POINTS is a Parquet file with `lat` and `lon`. Its rows get a random time, fare and group, and are timed whole and as a
 sample. Spark is up and warm, so the times leave out its start. It needs SeaweedFS's `weed` on the PATH.
@@ -6,10 +6,12 @@ sample. Spark is up and warm, so the times leave out its start. It needs Seaweed
 
 import contextlib
 import io
+import re
 import sys
 import tempfile
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +47,7 @@ COMMANDS = {  # Besides those above. RUN is the output of the plain job.
 
 
 def save(frame, stem):
-    frame.to_parquet(f"{stem}.parquet")
+    frame.to_parquet(f"{stem}.parquet", coerce_timestamps="us")
     frame.to_json(f"{stem}.json", orient="records", lines=True, date_format="iso")
     for kind in ("csv", "csv.zip"):
         frame.to_csv(f"{stem}.{kind}", index=False)
@@ -56,9 +58,9 @@ def save(frame, stem):
 
 
 def commands(stem):
-    def run(name, words):
+    def run(name, line):
         paths = {"INPUT": stem, "OUTPUT": f"{stem}-{name}", "RUN": f"{stem}-plain"}
-        words = [paths[head] + dot + tail if head in paths else head + dot + tail for head, dot, tail in words]
+        words = [re.sub("|".join(paths), lambda found: paths[found[0]], word) for word in line]
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as log:
             assert command(words) == 0, log.getvalue()
 
@@ -66,24 +68,23 @@ def commands(stem):
         name: ["cluster", "INPUT.parquet", "OUTPUT", *(f"{flag(key)}={value}" for key, value in given.items())]
         for name, given in PARAMETERS.items()
     }
-    words = {name: [word.partition(".") for word in line] for name, line in (lines | COMMANDS).items()}
-    return {name: lambda name=name: run(name, words[name]) for name in words}
+    return {name: partial(run, name, line) for name, line in (lines | COMMANDS).items()}
 
 
 def spark_ml(spark, stem):
     frame, models = spark.read.parquet(f"{stem}.parquet"), {}
     names = {"weight": "weightCol", "time": "timeCol", "time_scale": "timeScale", "max_radius": "maxRadius"}
+    names |= {"by": "byCols"}
 
     def transform(name="plain"):
         models[name].transform(frame).write.parquet(f"{stem}-{uuid.uuid4().hex}")
 
     def fit(name):
-        given = {names.get(key, key): value for key, value in PARAMETERS[name].items()}
-        given |= {"byCols": [given.pop("by")]} if "by" in given else {}
-        models[name] = ml.CMDI(latCol="lat", lonCol="lon", **{k: v for k, v in given.items() if k != "by"}).fit(frame)
+        given = {names.get(key, key): [value] if key == "by" else value for key, value in PARAMETERS[name].items()}
+        models[name] = ml.CMDI(latCol="lat", lonCol="lon", **given).fit(frame)
         transform(name)
 
-    return {name: lambda name=name: fit(name) for name in PARAMETERS} | {"new rows": transform}
+    return {name: partial(fit, name) for name in PARAMETERS} | {"new rows": transform}
 
 
 def estimator(frame):
@@ -94,7 +95,7 @@ def estimator(frame):
         more |= {"weight": frame[given.pop("weight")]} if "weight" in given else {}
         models[name] = CMDI(lat="lat", lon="lon", **given).fit(frame, **more)
 
-    return {name: lambda name=name: fit(name) for name in PARAMETERS if name != "groups"} | {
+    return {name: partial(fit, name) for name in PARAMETERS if name != "groups"} | {
         "previous": lambda: fit("plain", previous=models["plain"]),
         "cut": lambda: models["plain"].cut(60),
         "new rows": lambda: models["plain"].predict(frame),
@@ -114,14 +115,11 @@ def main(source, *wanted):
     whole, rng, found = pd.read_parquet(source, columns=["lat", "lon"]), np.random.default_rng(0), {}
     whole = whole.assign(id=np.arange(rows := len(whole)), fare=rng.lognormal(2.5, 0.6, rows).round(2))
     whole = whole.assign(group=rng.integers(0, 20, rows), at=pd.to_datetime(rng.integers(0, 86_400, rows), unit="s"))
+    sizes = {name: whole.sample(SAMPLE, random_state=rng) for name in ("warm-up", "sample")} | {"whole": whole}
     with tempfile.TemporaryDirectory() as folder, seaweed(Path(folder, "store")) as bucket:
         conf = dict(option.removeprefix("--conf=").split("=") for option in bucket.options)
         with open_session(Platform(conf=conf | {"spark.sql.warehouse.dir": folder}), {"s3a", "delta"}) as spark:
-            for size, frame in {
-                "warm-up": whole.sample(SAMPLE, random_state=1),
-                "sample": whole.sample(SAMPLE, random_state=0),
-                "whole": whole,
-            }.items():
+            for size, frame in sizes.items():
                 save(frame, stem := f"{folder}/{size}")
                 for path in Path(folder).glob(f"{size}.*"):
                     bucket.upload(path, path.name)
