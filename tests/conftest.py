@@ -27,7 +27,6 @@ def spark(request, tmp_path_factory):
     if any("lake" in item.fixturenames for item in request.session.items):
         conf |= {
             "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
-            "spark.databricks.delta.snapshotPartitions": 1,
             "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
             "spark.sql.catalog.lake.type": "hadoop",
             "spark.sql.catalog.lake.warehouse": warehouse / "lake",

@@ -42,6 +42,8 @@ def _tune_local(conf: SparkConf, temporary: str) -> None:
         conf.setIfMissing(key, "false")
     # Java's streams remember what they carried, which is megabytes for each batch of persisted rows.
     conf.setIfMissing("spark.serializer.objectStreamReset", "1")
+    # Delta reads its log in 50 tasks, several times for each table that is written.
+    conf.setIfMissing("spark.databricks.delta.snapshotPartitions", "2")
     path = [conf.get(f"{_ENV}PYTHONPATH"), os.getenv("PYTHONPATH"), str(PACKAGE.parent)]
     conf.set(f"{_ENV}PYTHONPATH", os.pathsep.join(filter(None, path)))
     if len(os.fsencode(temporary)) <= LONGEST_FOLDER:
