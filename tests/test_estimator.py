@@ -185,10 +185,24 @@ def test_radians_and_unusable_rows_raise_a_warning_and_good_input_none():
     places, model = town(200)[["lat", "lon"]].to_numpy(), CMDI(metric="haversine")
     with warnings.catch_warnings(action="error", category=UserWarning):
         model.fit(places).predict(places)
+        with pytest.warns(UserWarning, match="unusable") as seen:
+            CMDI(metric="haversine", allow_zero=True).fit([[0, 0], [0, 0], [np.inf, 0]])
+    assert not any("radians" in str(warning.message) for warning in seen)
     with pytest.warns(UserWarning, match="radians"):
         model.fit(np.radians(places))
     with pytest.warns(UserWarning, match=r"2 of 201 rows are unusable \(1 out_of_range, 1 bad_count\)"):
         model.fit(np.vstack([places, [91, 0]]), count=np.arange(201))
+
+
+def test_the_report_draws_the_same_long_vectors_whether_or_not_they_are_thinned_first(tmp_path, monkeypatch):
+    def view(name):
+        CMDI(block_size=200).fit(np.random.default_rng(0).normal(size=(500, 24))).save(tmp_path / name)
+        return (tmp_path / name / "model/view.json").read_text()
+
+    monkeypatch.setattr("spark_cmdi.stages.summaries.SAMPLE", 60)
+    thinned = view("thinned")
+    monkeypatch.setattr("spark_cmdi.stages.labels.MANY_DIMENSIONS", 100)
+    assert view("whole") == thinned
 
 
 def test_plots():

@@ -95,7 +95,7 @@ class Options:
 class Source(Options):
     """Reading the input"""
 
-    format: str | None = option(None, str, "NAME", "found from the path unless given", choices=FORMATS)
+    format: str | None = option(None, str, "NAME", "found from the content unless given", choices=FORMATS)
     where: str | None = option(None, str, "EXPR", "a Spark SQL filter on the input")
     delimiter: str | None = option(None, str, "CHAR", "the separator of a text file")
     decimal: str | None = option(None, str, "CHAR", "the decimal mark of numbers in text", choices=(".", ","))

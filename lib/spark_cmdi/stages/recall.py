@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spark_cmdi.core.arrays import owners
+from spark_cmdi.core.arrays import hash_values, owners
 from spark_cmdi.core.graph.approximate import search_all
 from spark_cmdi.core.graph.metrics import reduced_distances
 from spark_cmdi.core.graph.search import Lists, entries_of
@@ -35,7 +35,7 @@ class TrueNeighbours(Report):
 def choose_probes(group: int, block: int, x: Array, blocks: int) -> Sent:
     """Each of the run's `blocks` gives about the same share of the sample."""
     step, ids = max(len(x) * blocks // SAMPLE, 1), global_ids(block, np.arange(len(x)))
-    if len(chosen := np.flatnonzero((ids + block) * 0x9E3779B1 % 2**31 % step == 0)):
+    if len(chosen := np.flatnonzero(hash_values(ids) % step == 0)):
         yield group, Probes(ids[chosen], x[chosen], step)
 
 
