@@ -73,6 +73,7 @@ def agglomerate(table: Array, pairs: Pairs, judge: Judge, max_rows: float) -> Me
         while len(pairs.one):
             verdict = judge(table, pairs)
             before, done = done, _accept(table, pairs, verdict, within, max_rows, live, parent, costs, merges, done)
+            del verdict  # It is as large as the pairs, which are about to be copied.
             if done == before:
                 break
             pairs = _contract(pairs, live, parent, merges, before, done)

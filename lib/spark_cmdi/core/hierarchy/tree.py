@@ -72,6 +72,8 @@ def build_tree(
     noise = (sizes < min(fewest, sizes.sum()))[island]
 
     pairs = Pairs(src[once], graph.indices[once], graph.weights[once].astype(np.float64)[:, None])
+    borders = None if borders is None else borders[once]
+    del src, once  # With a hundred million edges, the merge rounds need their memory.
     max_rows, diffuse = float(max_size or math.inf), borders is None or is_diffuse(stats, space)
     if borders is None:
         merges = merge_communities(pairs, graph, component, stats, max_rows)
@@ -80,7 +82,7 @@ def build_tree(
         # Densities are taken relative to the median, so that the data's unit cannot make their powers overflow.
         middle = quantile(stats.density / stats.vertices, 0.5)
         centred = stats._replace(density=stats.density - middle * stats.vertices)
-        borders = borders[once] - middle * pairs.sums[:, 0]
+        borders = borders - middle * pairs.sums[:, 0]
         pairs = weigh_borders(pairs, borders, np.where(noise, -1, island), centred, space, rule)
         divide = [partial(topics, graph, stats, space)] * diffuse + ([partial(blobs, sample)] if sample else [])
         merges = merge_points(pairs, graph.volume, centred, space, rule, max_rows, divide)
