@@ -8,6 +8,14 @@ import pytest
 from spark_cmdi.settings import Platform
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes the tests that share Spark and the slow ones, while the other takes the rest."""
+    for item in items:
+        if "spark" in item.fixturenames or item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.xdist_group("spark"))
+
+
 def connect_settings():
     with socket.create_server(("127.0.0.1", 0)) as free:
         return {
