@@ -6,6 +6,7 @@ import pyspark
 import pytest
 
 from spark_cmdi.settings import Platform
+from tests.marks import HAS_ICEBERG
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -32,9 +33,10 @@ def spark(request, tmp_path_factory):
 
     warehouse = tmp_path_factory.mktemp("warehouse")
     conf = {"spark.sql.warehouse.dir": warehouse / "spark"}
-    if any("lake" in item.fixturenames for item in request.session.items):
+    if lakes := any("lake" in item.fixturenames for item in request.session.items):
+        conf["spark.sql.extensions"] = "io.delta.sql.DeltaSparkSessionExtension"
+    if lakes and HAS_ICEBERG:
         conf |= {
-            "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
             "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
             "spark.sql.catalog.lake.type": "hadoop",
             "spark.sql.catalog.lake.warehouse": warehouse / "lake",

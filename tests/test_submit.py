@@ -55,13 +55,13 @@ def test_pins_and_packs_cover_the_declared_dependencies():
     declared = names(project["project"]["dependencies"])
     assert declared == {*pack.REQUIRED, "pyspark"}
     development = names((ROOT / "conf" / "requirements-dev.txt").read_text().splitlines())
-    for file in ("requirements.txt", "requirements-spark3.5.txt", "requirements-spark4.0.txt"):
-        pinned = names((ROOT / "conf" / file).read_text().splitlines())
+    for file in (ROOT / "conf" / "requirements.txt", *ROOT.glob("conf/requirements-spark*.txt")):
+        pinned = names(file.read_text().splitlines())
         assert declared <= pinned
         assert names(project["dependency-groups"]["dev"]) <= pinned | development
 
 
-@pytest.mark.parametrize("version", ["3.5.0", "3.5.2", "4.0.0", "4.1.4"])
+@pytest.mark.parametrize("version", ["3.5.0", "3.5.2", "4.0.0", "4.1.4", "4.2.0", "4.3.0"])
 def test_installing_leaves_a_platforms_pyspark_alone(version):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     required = map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["connect"]])

@@ -13,7 +13,9 @@ from spark_cmdi.io.tables import check_tables, table_needs, write_tables
 from spark_cmdi.pipelines.start import private_session
 from spark_cmdi.runtime.conf import adopt
 from spark_cmdi.settings import Platform, Source, Tables
+from tests.marks import needs_iceberg
 
+LAKES = ["delta", pytest.param("iceberg", marks=needs_iceberg)]
 ODD = "it's ${env:HOME} \\ %2F/é"
 
 
@@ -86,7 +88,7 @@ def test_the_old_rows_of_a_plain_table_outlive_a_failed_write(spark, partition):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+@pytest.mark.parametrize("kind", LAKES)
 def test_a_partition_of_a_lake_table_is_replaced_whole_or_not_at_all(lake, kind):
     name, run = nightly_runs(lake, kind)
     if kind == "delta":
@@ -138,7 +140,7 @@ def test_a_plain_table_is_vouched_for_by_its_files_and_a_view_by_nothing(spark):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+@pytest.mark.parametrize("kind", LAKES)
 def test_a_lake_table_is_read_at_the_version_that_its_identity_names(lake, kind):
     name = fresh(kind)
     lake.range(4, numPartitions=1).writeTo(name).using(kind).create()

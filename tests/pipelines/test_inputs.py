@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from spark_cmdi import CMDI
 from spark_cmdi.cli import main
 from spark_cmdi.io.read.listing import HEAD_BYTES
+from tests.marks import needs_iceberg
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +120,9 @@ def test_categories_are_the_same_in_parquet_and_in_csv(job):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "name"), [("delta", "nightly"), ("iceberg", "lake.maps.nightly")])
+@pytest.mark.parametrize(
+    ("kind", "name"), [("delta", "nightly"), pytest.param("iceberg", "lake.maps.nightly", marks=needs_iceberg)]
+)
 def test_from_a_table_to_tables(lake, tmp_path, city, kind, name):
     city.to_parquet(tmp_path / "city.parquet")
     clean = labels(tmp_path / "city.parquet", tmp_path / "a")

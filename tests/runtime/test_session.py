@@ -9,10 +9,11 @@ import pytest
 from spark_cmdi.errors import InputError
 from spark_cmdi.runtime import jars
 from spark_cmdi.runtime.executors import PACKAGE
-from spark_cmdi.runtime.jvm import spark_home
+from spark_cmdi.runtime.jvm import newest_java, spark_home
 from spark_cmdi.runtime.properties import read_properties
 from spark_cmdi.runtime.session import open_session
 from spark_cmdi.settings import Platform
+from tests.marks import HAS_ICEBERG
 
 OPEN = """
 import os, sys
@@ -67,10 +68,17 @@ def test_missing_java_says_how_to_install_it(tmp_path):
 def test_a_java_that_is_too_new_is_refused(tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "java").touch(0o755)
-    (tmp_path / "release").write_text('JAVA_VERSION="25.0.1"\n')
+    (tmp_path / "release").write_text(f'JAVA_VERSION="{newest_java() + 1}.0.1"\n')
     result = start(tmp_path, JAVA_HOME=str(tmp_path))
     assert result.returncode == 2
-    assert "Java 25" in result.stderr
+    assert f"is Java {newest_java() + 1}, which is too new" in result.stderr
+
+
+@pytest.mark.skipif(HAS_ICEBERG, reason="Iceberg has a jar for this Spark")
+def test_iceberg_on_a_spark_that_it_lacks_names_the_spark_to_use(tmp_path):
+    result = start(tmp_path, "spark.sql.catalog.lake=org.apache.iceberg.spark.SparkCatalog")
+    assert result.returncode == 2
+    assert "CMDI_SPARK=4.1" in result.stderr
 
 
 def test_spark_connect_is_refused_at_once(tmp_path):

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -86,7 +86,7 @@ def _zipped(folder: str) -> str:
 def warm_up(spark: "SparkSession", modules: Sequence[str]) -> None:
     """Have the Python workers start, and import these modules, while the driver opens the input."""
 
-    def load(batches: Iterable) -> Iterable:
+    def load(batches: Iterator) -> Iterator:
         from importlib import import_module
 
         for name in modules:

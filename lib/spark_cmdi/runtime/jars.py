@@ -24,9 +24,11 @@ _DELTA = {
     "3.5": "delta-spark_{scala}:3.3.3",
     "4.0": "delta-spark_{scala}:4.0.1",
     "4.1": "delta-spark_4.1_{scala}:4.4.1",
+    "4.2": "delta-spark_4.2_{scala}:4.4.1",
+    "4.3": "delta-spark_4.3_{scala}:4.5.0",
 }
 _DELTA |= dict.fromkeys(("3.5.0", "3.5.1", "3.5.2"), "delta-spark_{scala}:3.2.0")  # Later ones need Spark 3.5.3.
-_ICEBERG = "1.12.0"
+_ICEBERG, NEWEST_FOR_ICEBERG = "1.12.0", "4.1"
 
 
 def _shipped() -> dict[str, str]:
@@ -57,6 +59,11 @@ def coordinates(need: str) -> str:
         raise InputError(f"SPARK_HOME has Spark {line} but PySpark is {pyspark.__version__}; unset SPARK_HOME.")
     if need == "graphframes":
         return graphframes_coordinates(line, scala)
+    if need == "iceberg" and line > NEWEST_FOR_ICEBERG:
+        raise InputError(
+            f"Iceberg {_ICEBERG} has no jar for Spark {line}. Use Spark {NEWEST_FOR_ICEBERG} (in a clone, set "
+            f"CMDI_SPARK={NEWEST_FOR_ICEBERG}), or name a later Iceberg with --conf spark.jars.packages=..."
+        )
     if need == "iceberg":
         return f"org.apache.iceberg:iceberg-spark-runtime-{line}_{scala}:{_ICEBERG}"
     if need == "delta" and line in _DELTA:

@@ -30,11 +30,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 ARCHIVES_KEPT = 4
 ARCHIVE_REVISION = 2  # Raise it when jobs come to use other parts of Spark.
-NEWEST_JAVA = 21
-_INSTALL_JAVA = (
-    "Install Java 17 or 21 (Debian, Ubuntu: `sudo apt install default-jre-headless`; Fedora: `sudo dnf install "
-    "java-21-openjdk-headless`; macOS: `brew install --cask temurin@21`), or point JAVA_HOME at one."
-)
 
 
 def cache_folder() -> Path:
@@ -65,19 +60,33 @@ def _submit_arguments() -> tuple[dict[str, str], list[str]]:
     return read_properties(given.properties_file) if given.properties_file else default_settings(), rest
 
 
+def newest_java() -> int:
+    import pyspark
+
+    return 25 if pyspark.__version__ >= "4.2" else 21
+
+
+def _how_to_install() -> str:
+    n = newest_java()
+    return (
+        f"Install Java {n} (Debian, Ubuntu: `sudo apt install openjdk-{n}-jre-headless`; Fedora: `sudo dnf install "
+        f"java-{n}-openjdk-headless`; macOS: `brew install --cask temurin@{n}`), or point JAVA_HOME at one."
+    )
+
+
 def java() -> Path:
     """The Java that Spark's scripts will choose."""
     home = os.environ.get("JAVA_HOME")
     found = shutil.which(os.path.join(home, "bin", "java") if home else "java")
     if not found:
         place = f"in JAVA_HOME ({home})" if home else "on the PATH"
-        raise InputError(f"Spark needs Java, and there is none {place}. {_INSTALL_JAVA}")
+        raise InputError(f"Spark needs Java, and there is none {place}. {_how_to_install()}")
     binary = Path(found).resolve()
     with suppress(OSError):
         # Spark starts on a later Java, and then fails at its first Arrow batch.
         version = re.search(r'JAVA_VERSION="(\d+)', (binary.parents[1] / "release").read_text())
-        if version and int(version[1]) > NEWEST_JAVA:
-            raise InputError(f"{binary} is Java {version[1]}, which is too new for this Spark. {_INSTALL_JAVA}")
+        if version and int(version[1]) > newest_java():
+            raise InputError(f"{binary} is Java {version[1]}, which is too new for this Spark. {_how_to_install()}")
     return binary
 
 
@@ -131,7 +140,7 @@ class Jvm:
     def _cause(self) -> str:
         said = [line for line in self._tail if line and not line.startswith(("at ", "..."))]
         if re.search("UnsupportedClassVersionError|Unable to locate a Java", "".join(said)):
-            return f"{java()} is too old or is no Java. {_INSTALL_JAVA}"
+            return f"{java()} is too old or is no Java. {_how_to_install()}"
         errors = [line for line in said if re.search("Error|Exception|Invalid|Unrecognized", line)]
         return redact(" ".join(errors[:2] or said[-2:])[:500].rstrip(".")) + ". Add --verbose for Spark's own log."
 

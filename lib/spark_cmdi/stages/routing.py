@@ -249,7 +249,7 @@ def _moments(block: int, arrivals: list[Arrivals], job: Job, partitioner: Partit
     first, site = sorted_distinct_rows(x.view(np.int64))
     rows = np.bincount(site, concat(part.rows for part in arrivals)).astype(np.int64)
     mean, scatter = moments(take_rows(x, first), rows, job.neighbours.metric == "mahalanobis")
-    yield partitioner.group_of(block), Moments(rows.sum(), mean, scatter)
+    yield partitioner.group_of(block), Moments(int(rows.sum()), mean, scatter)
 
 
 def plan_blocks(

@@ -14,6 +14,7 @@ from spark_cmdi.io.read import parquet
 from spark_cmdi.io.sql import refusal
 from spark_cmdi.pipelines.start import private_session
 from tests.io.read.reading import read
+from tests.marks import needs_iceberg
 
 MOMENT = datetime(2024, 7, 1, 12, 30, 15, 123456)
 
@@ -60,6 +61,7 @@ def test_a_hudi_table_is_refused_from_any_depth(spark, tmp_path, inside):
 
 
 @pytest.mark.slow
+@needs_iceberg
 def test_an_iceberg_table_has_its_current_columns(lake):
     name, as_table = "lake.maps.altered", {"format": "table"}
     lake.sql("SELECT 1 AS id, 'a@example.org' AS email").writeTo(name).using("iceberg").create()

@@ -63,7 +63,7 @@ def bridges(island: Array, degree: Array, stats: Stats) -> tuple[Array, Array]:
         x = _centres(stats, sample)
         if x.shape[1] > MOST_SEARCHED:
             x = project(x, np.zeros(x.shape[1]), np.random.RandomState(0).normal(size=(x.shape[1], MOST_SEARCHED)))
-        order, k, metric = tree_order(x), int(min(each, sizes.max())) + 1, Metric(SQUARES)
+        order, k, metric = tree_order(x), min(each, int(sizes.max())) + 1, Metric(SQUARES)
         x, sample = x[order], sample[order]
         near = search(metric, x, x, np.full(len(x), 1e300), k).found.reshape(-1, k)
         nearest = near[np.arange(len(x)), (parent[sample[near]] != parent[sample, None]).argmax(axis=1)]
@@ -102,10 +102,10 @@ def separations(one: Array, other: Array, edges: int, stats: Stats, space: Space
         step = stats.step.min(axis=1)
         rounding = np.where(np.isfinite(step), step, 0) ** 2 / 12
         return _mahalanobis(one, other, stats.mean, stats.scatter, stats.rows, rounding)
-    one, other, spread = one[edges:], other[edges:], 1.0
+    one, other = one[edges:], other[edges:]
     squares = np.square(_centres(stats, one) - _centres(stats, other)).sum(axis=1)
-    if not space.categorical:
-        spread = sum(stats.scatter[end].mean(axis=1) / stats.rows[end] for end in (one, other))
+    variances = (stats.scatter[end].mean(axis=1) / stats.rows[end] for end in (one, other))
+    spread = 1.0 if space.categorical else np.add(*variances)
     return np.concatenate([np.zeros(edges), np.log1p(squares / (spread + 1e-12 * squares + 1e-300) / TOUCHING)])
 
 

@@ -108,7 +108,8 @@ def merge_best(graph: Graph, goal: Goal) -> Array:
         targets[u], added, _ = _best(graph, u, cells, links, _gather(graph, u, labels, links)[0], goal)
         losses[u] = cells.table[u, WORTH] - added
     joined = np.zeros(n, np.bool_)
-    for u in np.argsort(losses, kind="mergesort"):
+    order: Array = np.argsort(losses, kind="mergesort")
+    for u in order:
         target = targets[u]
         if losses[u] >= 0 or joined[u]:
             continue

@@ -170,7 +170,7 @@ class _Plan:
         spreads, done, land = self.spreads() + 1e-300, 0, self.land
         while done < min(REWORKED * len(land.x), MOST_REWORKED) and self.count > 2:
             (one, other, _), district = self.neighbours(), [self._random.choice(self.count, p=spreads / spreads.sum())]
-            for _ in range(min(self._random.choice(DISTRICTS), self.count) - 1):
+            for _ in range(min(int(self._random.choice(DISTRICTS)), self.count) - 1):
                 near = np.setdiff1d(np.append(one[np.isin(other, district)], other[np.isin(one, district)]), district)
                 district.append(self._random.choice(near, p=spreads[near] / spreads[near].sum()))
             patches = np.concatenate([self.members[index] for index in district])

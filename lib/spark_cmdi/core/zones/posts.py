@@ -61,10 +61,8 @@ def outline(
     one_of_each[member] = np.arange(len(member))
     needed[one_of_each] = True
     kept = np.flatnonzero(needed)
-    lon, lat, rows, core_distance, cluster, size, heavy = (
-        v[kept] for v in (lon, lat, rows, core_distance, cluster, size, heavy)
-    )
-    kind = member[kept] * 2 + border[kept]
+    lon, lat, rows, core_distance, cluster, size = (v[kept] for v in (lon, lat, rows, core_distance, cluster, size))
+    heavy, kind = heavy[kept], member[kept] * 2 + border[kept]
     for _ in range(COARSENINGS):
         post, extent = _thin(lon, lat, rows, kind, np.where(heavy, 0, size))
         if len(post) <= 3 * max(budget, len(sites)):
