@@ -100,6 +100,11 @@ def read(engine, frame):
     return engine.scan("read", frame, partial(read_points, fields=fields, job=Job(dimensions=1)))
 
 
+def test_each_task_of_a_frame_that_the_driver_holds_has_a_chunk_of_its_own(engine, spark):
+    frame = spark.sql(f"SELECT double(col1) AS x FROM VALUES {', '.join(map(str, range(9)))}")
+    assert len(engine.keys_of(read(engine, frame)[ChunkRows])) == frame.rdd.getNumPartitions() > 1
+
+
 def labels_after_losing_the_cache(engine, frame):
     """Each row's `x`, and the label that was made from it before every persisted partition was lost."""
 
@@ -110,8 +115,7 @@ def labels_after_losing_the_cache(engine, frame):
     scanned = read(engine, frame)
     before = set(engine.spark.sparkContext._jsc.getPersistentRDDs())
     replies = engine.exchange("reply", reply, positions=scanned[Positions])[Reply]
-    blocks = engine.spark._jvm.org.apache.spark.SparkEnv.get().blockManager().master()
-    blocks.removeRdd(max(before), True)
+    engine.spark.sparkContext._jsc.sc().getPersistentRDDs().apply(max(before)).unpersist(True)
     stage = partial(label_table, columns=["cluster"])
     return engine.frame("x double, cluster long", stage, replies=replies, rows=scanned[ChunkRows]).collect()
 
@@ -158,8 +162,8 @@ def test_the_small_topics_of_a_large_frame_are_read_without_the_rest(engine, spa
 
     def cached_rows(*channels):
         rows = engine.rows_of(*channels)
-        leaves = rows._jdf.queryExecution().executedPlan().collectLeaves()
-        return len(rows.collect()), leaves.last().relation().cacheBuilder().sizeInBytesStats().value()
+        count, leaves = len(rows.collect()), rows._jdf.queryExecution().executedPlan().collectLeaves()
+        return count, int(str(leaves.last().relation().computeStats().sizeInBytes()))
 
     monkeypatch.setattr("spark_cmdi.engines.spark.engine.LARGE_BYTES", 10**5)
     sent = engine.scan("read", spark.range(1, numPartitions=1), send)

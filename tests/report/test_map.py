@@ -159,7 +159,7 @@ def test_on_a_phone_one_finger_scrolls_and_two_move_the_map(show, world):
 
 
 @pytest.mark.parametrize("name", ["towns", "topics", "cliques"])
-def test_nothing_overflows_at_320_pixels(show, request, name):
+def test_nothing_overflows_at_320_pixels(spark, show, request, name):
     page = show(request.getfixturevalue(name), phone=True)
     page.locator("#steps button").last.tap()
     page.locator("#list .rows th").first.tap()

@@ -20,7 +20,6 @@ from typing import Self, TypeVar
 
 import numpy as np
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from spark_cmdi.core.jit import Array
@@ -165,9 +164,7 @@ class SparkEngine(Engine):
             return self._scan(frame, stage, 1)
 
     def _scan(self, frame: DataFrame, stage: Stage, paths: int) -> Outputs:
-        # A task's own number would differ where Spark recomputes the partition inside a union.
-        numbered = frame.select("*", F.spark_partition_id().alias("partition"))
-        return self._run(numbered, partial(tasks.scanning, stage=stage), SMALL_BYTES // 16, paths)
+        return self._run(tasks.numbered(frame), partial(tasks.scanning, stage=stage), SMALL_BYTES // 16, paths)
 
     def frame(self, schema: StructType | str, stage: tasks.TableStage, /, **inputs: Channel) -> DataFrame:
         """The Arrow tables that `stage(key, **records)` gives. The caller keeps the inputs while it uses the frame."""

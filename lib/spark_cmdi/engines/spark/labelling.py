@@ -120,7 +120,7 @@ def labels_by_shuffle(
     """The columns that `fields` copy, and LABELS. The rows travel beside their positions, so `frame` is read once."""
     count, travelling = max(cores, model.context.partitioner.blocks), (ChunkRows, Arrivals, Forwarded, Offer)
     read = partial(tasks.scanning, stage=partial(_read_and_route, model=model, fields=fields))
-    rows = tasks.sent(frame.select("*", F.spark_partition_id().alias("partition")), read, 0)
+    rows = tasks.sent(tasks.numbered(frame), read, 0)
     inbox = _inbox(records=travelling, lookup=[Lookup])
     for _ in ("own block", "other blocks"):
         search = partial(tasks.exchanging, inbox=inbox, stage=partial(_search, context=model.context))

@@ -139,10 +139,20 @@ def regrouped(tables: Iterable[pa.Table], most_rows: int, most_bytes: int) -> It
         yield pa.concat_tables(held)
 
 
+def numbered(frame: "DataFrame") -> "DataFrame":
+    """On the driver: the frame as `scanning` takes it, with each row's partition and its place there in a last column.
+
+    A task's own number would differ where Spark recomputes the partition inside a union. The partition's number alone
+    is not enough: Spark gives all the rows of a frame that the driver holds the number 0, and then deals them out.
+    """
+    return frame.selectExpr("*", "monotonically_increasing_id() AS place")
+
+
 def scanning(batches: Batches, stage: Stage) -> Iterator[tuple[int, int, Record]]:
-    """The last column is the number of the partition."""
     for index, table in enumerate(regrouped(map(pa.table, batches), CHUNK_ROWS, CHUNK_BYTES)):
-        chunk = (table.columns[-1][0].as_py() << 20) + index
+        if not index:
+            partition, first = divmod(table.columns[-1][0].as_py(), 2**33)
+        chunk = (partition << 20) + first + index
         yield from ((chunk, *item) for item in stage(chunk, table.remove_column(table.num_columns - 1)))
 
 
