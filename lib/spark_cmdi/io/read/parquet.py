@@ -134,7 +134,7 @@ def _allow_foreign_types(spark: SparkSession, footer: pq.FileMetaData, path: str
     if kinds & set(SHAPES) and spark.version < "4.1":
         raise InputError(
             f"{path} has Parquet's own geometry type, which Spark {spark.version} cannot read. "
-            "Use Spark 4.1, or save the file as GeoParquet 1.1."
+            "Use Spark 4.1 or newer, or save the file as GeoParquet 1.1."
         )
     if kinds - {"Timestamp"}:  # Only the reader that goes row by row takes such columns as plain bytes or numbers.
         spark.conf.set("spark.sql.parquet.enableVectorizedReader", "false")
