@@ -7,7 +7,6 @@ import logging
 import os
 import sys
 import tomllib
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -167,7 +166,6 @@ def run(job: str | None = None) -> None:
         from spark_cmdi.runtime.jvm import separate_stderr
 
         separate_stderr()
-    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # Jobs give it Arrow, not pandas.
     status = main([job, *sys.argv[1:]] if job else None)
     gc.freeze()  # Python would spend most of a second on looking through the libraries' objects as it exits.
     if status:

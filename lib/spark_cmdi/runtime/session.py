@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
@@ -59,6 +60,7 @@ def open_session(
         # PySpark 4 logs each failed query as JSON, besides raising it.
         for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
             logging.getLogger(name).disabled = True
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # Jobs give it Arrow.
     with source as spark:
         require_classic_with_graphframes(spark)
         provide_code(spark)
