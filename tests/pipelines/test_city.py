@@ -85,7 +85,9 @@ def test_times_and_numbers_in_a_csv_file(job):
     rows = rows.assign(at=rows["at"].dt.floor("s"))
     text = rows.assign(at=rows["at"].dt.strftime("%m/%d/%Y %H:%M:%S").mask(rows.id == 5, "never"))
     text.to_csv(source := job.folder / "visits.csv", index=False)
-    run = job("cluster", source, ..., "--time", "at", "--time-scale", "10", "--aggregate", "max(fare) AS dearest")
+    aggregates = "--aggregate", "max(fare) AS dearest", "--aggregate", "max(timestamp(at)) AS latest"
+    run = job("cluster", source, ..., "--time", "at", "--time-scale", "10", *aggregates)
+    assert run.table("clusters").latest.nunique() > 1
     labels = run.labels.astype({"id": int}).sort_values("id", ignore_index=True)
     assert run.summary["invalid"] == {"bad_time": 1} and labels.status[5] == "bad_time"
     expected = rows.groupby(labels.cluster).agg(start=("at", "min"), end=("at", "max"), dearest=("fare", "max")).loc[0:]
@@ -103,7 +105,6 @@ def test_aggregates_of_no_column_and_one_that_fails_on_a_value(job):
     assert "failed on a value" in job.refusal("cluster", TRIPS, ..., "--aggregate", "sum(int(city)) AS n", *ansi)
 
 
-@pytest.mark.slow
 def test_spark_ml_takes_weights_and_times(spark):
     from spark_cmdi.ml import CMDI as SparkCMDI
 

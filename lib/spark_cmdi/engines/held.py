@@ -9,13 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
 from spark_cmdi.engines.spark.bundles import bundled, unbundled
 from spark_cmdi.engines.spark.codec import ROWS, RowWriter, join_rows, rows_of
 from spark_cmdi.engines.spark.tasks import TableStage
 from spark_cmdi.engines.threads import ThreadEngine
+from spark_cmdi.runtime.arrow import arrow_schema
 from spark_cmdi.stages.engine import Channel, Outputs, Record, bind
 
 PART = "part-00000.parquet"
@@ -86,7 +86,7 @@ class HeldThreadEngine(ThreadEngine):
         self.files = files
 
     def frame(self, schema: StructType, stage: TableStage, /, **inputs: Channel) -> Callable[[], pa.Table]:
-        return partial(_table, to_arrow_schema(schema), stage, inputs)
+        return partial(_table, arrow_schema(schema), stage, inputs)
 
     def write(self, name: str, path: str, frame: Callable[[], pa.Table], distinct: Iterable[str] = ()) -> None:
         self.files[path] = frame

@@ -10,6 +10,7 @@ import pytest
 import shapely
 
 from spark_cmdi.errors import InputError
+from spark_cmdi.io.read.archives import frame_of
 from spark_cmdi.io.read.listing import MOST_HELD
 from tests.io.read.reading import coordinates, read
 
@@ -50,6 +51,11 @@ def test_what_is_too_large_for_the_driver_is_refused_unread(spark, tmp_path):
         file.truncate(MOST_HELD + 1)
     with pytest.raises(InputError, match=r"over 256 MB.*Parquet"):
         read(spark, tmp_path / "in.npy")
+
+
+def test_a_held_time_with_a_zone_keeps_its_instant(spark):
+    frame, _ = frame_of(spark, pa.table({"at": pa.array([86_400], pa.timestamp("s", "Europe/Oslo"))}))
+    assert frame.selectExpr("unix_seconds(at)").first()[0] == 86_400
 
 
 def test_a_numpy_matrix_is_a_vector_for_each_row(spark, tmp_path):

@@ -13,12 +13,12 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, IntegralType, LongType, StructField, StructType, TimestampType
 
 from spark_cmdi.engines.spark import tasks
 from spark_cmdi.engines.spark.shuffle import LANE, by_key
 from spark_cmdi.engines.threads import ThreadEngine
+from spark_cmdi.runtime.arrow import arrow_type
 from spark_cmdi.runtime.shipping import Shipped
 from spark_cmdi.stages.assign import Forwarded, Lookup, Offer, best_offers, look_up, make_offers, read_new_points
 from spark_cmdi.stages.engine import Record, Sent, channel_of
@@ -71,7 +71,7 @@ def _restored(values: pd.Series, kind: pa.DataType) -> pa.Array:
 def labels_in_place(shipped: Shipped[Labeller], frame: DataFrame, fields: PointFields, wanted: list[str]) -> Column:
     """A struct of the `wanted` LABELS, from the columns of `frame` that `fields` name."""
     given = [frame.schema[name] for name in fields.placing]
-    kinds = {item.name: to_arrow_type(item.dataType) for item in given}
+    kinds = {item.name: arrow_type(item.dataType) for item in given}
 
     def label(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
         columns = (batch if isinstance(batch, tuple) else [batch] for batch in batches)  # One column comes bare.

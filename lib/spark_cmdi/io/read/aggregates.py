@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, NullType, StructField, StructType
 
 from spark_cmdi.errors import InputError
 from spark_cmdi.io.read.columns import Columns, Field
 from spark_cmdi.io.read.numbers import decimal_mark, holds_numbers, parse
 from spark_cmdi.io.sql import explained, quote
+from spark_cmdi.runtime.arrow import arrow_type
 
 # The columns that clusters/ or the zones can have of their own.
 TAKEN = (
@@ -79,7 +79,7 @@ def plan_aggregates(
 
 def _is_storable(kind: DataType) -> bool:
     try:
-        to_arrow_type(kind)
+        arrow_type(kind)
     except TypeError:
         return False
     return not isinstance(kind, NullType)

@@ -11,12 +11,14 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from spark_cmdi.errors import InputError
 from spark_cmdi.io.read.columns import SAMPLE_ROWS, Sample, choose
 from spark_cmdi.io.read.listing import MOST_HELD, Listing, Table, check_size
 from spark_cmdi.io.sql import explained
+from spark_cmdi.runtime.arrow import arrow_schema
 from spark_cmdi.runtime.files import Entry
 
 _TASK_BYTES = 2**23
@@ -118,13 +120,11 @@ def _unpacked(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[
 
 def frame_of(spark: SparkSession, table: pa.Table) -> tuple[DataFrame, Sample]:
     """An Arrow table as a frame in the same order, and its first values. Spark 3.5 takes no Arrow table directly."""
-    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
-
     # Spark has no type for a time of day.
     kinds = [pa.string() if pa.types.is_time(kind) or pa.types.is_null(kind) else kind for kind in table.schema.types]
     numbered = pa.schema((f"c{index}", kind) for index, kind in enumerate(kinds))
     schema = from_arrow_schema(numbered, prefer_timestamp_ntz=True)
-    rows = table.rename_columns(numbered.names).cast(to_arrow_schema(schema)).combine_chunks()
+    rows = table.rename_columns(numbered.names).cast(arrow_schema(schema)).combine_chunks()
     pieces = [
         (batch.serialize().to_pybytes(),) for batch in rows.to_batches(1 + len(rows) * _TASK_BYTES // (rows.nbytes + 1))
     ]
