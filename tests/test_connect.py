@@ -19,7 +19,7 @@ def test_a_client_without_java_fits_transforms_saves_and_loads(connect, tmp_path
     subprocess.run([sys.executable, "-m", "tests.connect_client", connect, tmp_path, *server], env=no_java, check=True)
 
     expected = spark_cmdi.CMDI(lat="lat", lon="lon", block_size=400).fit(points)
-    for name in ("fitted", "streamed"):
+    for name in ["fitted", "batches"] + ["streamed"] * (not server):
         found = pd.read_parquet(tmp_path / name).sort_values("id")
         assert np.array_equal(found[["prediction", "cell"]].T, [expected.labels_, expected.cells_])
     saved = spark_cmdi.CMDI.load(tmp_path / "model")

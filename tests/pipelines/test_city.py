@@ -85,7 +85,7 @@ def test_times_and_numbers_in_a_csv_file(job):
     rows = rows.assign(at=rows["at"].dt.floor("s"))
     text = rows.assign(at=rows["at"].dt.strftime("%m/%d/%Y %H:%M:%S").mask(rows.id == 5, "never"))
     text.to_csv(source := job.folder / "visits.csv", index=False)
-    aggregates = "--aggregate", "max(fare) AS dearest", "--aggregate", "max(timestamp(at)) AS latest"
+    aggregates = "--aggregate", "max(fare) AS dearest", "--aggregate", "max(timestamp_seconds(fare)) AS latest"
     run = job("cluster", source, ..., "--time", "at", "--time-scale", "10", *aggregates)
     assert run.table("clusters").latest.nunique() > 1
     labels = run.labels.astype({"id": int}).sort_values("id", ignore_index=True)

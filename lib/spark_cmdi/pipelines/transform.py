@@ -13,7 +13,7 @@ from spark_cmdi.engines.spark.bundles import unbundled
 from spark_cmdi.engines.spark.codec import join_rows
 from spark_cmdi.engines.spark.engine import SparkEngine
 from spark_cmdi.engines.spark.labelling import Labeller, labels_by_shuffle, labels_in_place
-from spark_cmdi.engines.spark.storage import lasting
+from spark_cmdi.engines.spark.storage import opener
 from spark_cmdi.errors import InputError
 from spark_cmdi.io.read import Table
 from spark_cmdi.io.read.columns import Columns
@@ -81,7 +81,7 @@ class Transformer:
             lookups = engine.sent(make_lookups, **inputs).where(f"topic = '{Lookup.__name__}'")
             with engine.progress.stage("lookups"):
                 if _bytes(model) > most_bytes(engine.spark):
-                    self._lookups = lasting(lookups, folder)
+                    self._lookups = opener(lookups, folder)
                 else:
                     found = unbundled(Lookup, join_rows(engine.fetch(lookups))[Lookup.__name__])
                     self._labeller = replace(self._labeller, lookups=Channel((found,)).records())
@@ -112,5 +112,5 @@ class Transformer:
             )
         names = tuple(f"c{place}" for place in range(len(frame.columns)))
         points, fields = points.toDF(*names, *fields.placing), replace(fields, names=names)
-        labelled = labels_by_shuffle(self._labeller, self._lookups, points, fields, cores_of(spark))
+        labelled = labels_by_shuffle(self._labeller, self._lookups(spark), points, fields, cores_of(spark))
         return labelled.select(*names, *added).toDF(*frame.columns, *added.values())

@@ -2,9 +2,11 @@
 
 import uuid
 from collections.abc import Callable
+from functools import partial
 
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from spark_cmdi.engines.spark.sessions import OWN_PARTS, RECORD_FILES
 from spark_cmdi.errors import InputError
@@ -14,15 +16,36 @@ from spark_cmdi.runtime.files import literal
 _NO_STORAGE = "This server keeps no rows on its executors. Set workDir to a folder that it can write, such as a volume."
 
 
-def lasting(frame: DataFrame, folder: str | None) -> DataFrame:
-    """The same rows without their history: as Parquet in a new part of `folder`, or else on the executors."""
+def _from_files(schema: StructType, path: str, spark: SparkSession) -> DataFrame:
+    return spark.read.schema(schema).options(**RECORD_FILES, **OWN_PARTS).parquet(literal(path))
+
+
+def _from_executors(frame: DataFrame, spark: SparkSession) -> DataFrame:
+    if is_connect(spark) and spark.session_id != frame.sparkSession.session_id:
+        raise InputError(
+            "This model is kept on the executors for another Connect session, and foreachBatch may run in one of its "
+            "own. Fit or load the model with workDir set, which keeps it in files."
+        )
+    return frame
+
+
+def opener(frame: DataFrame, folder: str | None) -> Callable[[SparkSession], DataFrame]:
+    """Keep the rows without their history: as Parquet in a new part of `folder`, or else on the executors.
+
+    The result gives them to a session.
+    """
     if folder is None:
         if is_connect(frame.sparkSession) and frame.sparkSession.version < "4":
             raise InputError("Through Spark Connect 3.5 a model needs files; set workDir to a folder on the server.")
-        return frame.localCheckpoint()
+        return partial(_from_executors, frame.localCheckpoint())
     path = f"{folder}/{uuid.uuid4().hex}"
     frame.write.options(**RECORD_FILES).parquet(path)
-    return frame.sparkSession.read.schema(frame.schema).options(**RECORD_FILES, **OWN_PARTS).parquet(literal(path))
+    return partial(_from_files, frame.schema, path)
+
+
+def lasting(frame: DataFrame, folder: str | None) -> DataFrame:
+    """What `opener` keeps, in the frame's own session."""
+    return opener(frame, folder)(frame.sparkSession)
 
 
 def persisted(frame: DataFrame, scratch: str | None) -> tuple[DataFrame, Callable[[], object] | None]:
