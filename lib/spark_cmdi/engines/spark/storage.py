@@ -21,7 +21,7 @@ def _from_files(schema: StructType, path: str, spark: SparkSession) -> DataFrame
 
 
 def _from_executors(frame: DataFrame, spark: SparkSession) -> DataFrame:
-    if is_connect(spark) and spark.session_id != frame.sparkSession.session_id:
+    if getattr(spark, "session_id", None) != getattr(frame.sparkSession, "session_id", None):  # Only Connect has one.
         raise InputError(
             "This model is kept on the executors for another Connect session, and foreachBatch may run in one of its "
             "own. Fit or load the model with workDir set, which keeps it in files."
