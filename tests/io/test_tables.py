@@ -71,7 +71,7 @@ def test_a_run_replaces_its_own_partition_of_a_plain_table(spark):
 
 @pytest.mark.parametrize("partition", [None, "day=given"])
 def test_the_old_rows_of_a_plain_table_outlive_a_failed_write(spark, partition):
-    values = {"table": fresh("parquet"), "partition": partition}
+    values = {"table": fresh("parquet"), "partition": partition, "table_format": "parquet"}
 
     def run(run_id, frame):
         with private_session(spark, values) as own:
@@ -115,8 +115,8 @@ def test_tables_that_cannot_be_written_are_refused_before_the_work(spark):
         ({"table": "zones", "partition": "day"}, "COL=VALUE"),
         ({"partition": "day=1"}, "add --table"),
     ):
-        with pytest.raises(InputError, match=message):
-            check_tables(spark, Tables(**options))
+        with pytest.raises(InputError, match=message), private_session(spark, {}) as own:
+            check_tables(own, Tables(**options))
 
 
 def test_needs():
