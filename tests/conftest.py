@@ -32,7 +32,8 @@ def spark(request, tmp_path_factory):
     from spark_cmdi.runtime.session import open_session
 
     warehouse = tmp_path_factory.mktemp("warehouse")
-    conf = {"spark.sql.warehouse.dir": warehouse / "spark"}
+    # With a class path of its own, the JVM does not spend half a minute on saving its classes as it ends.
+    conf = {"spark.sql.warehouse.dir": warehouse / "spark", "spark.driver.extraClassPath": warehouse}
     if lakes := any("lake" in item.fixturenames for item in request.session.items):
         conf["spark.sql.extensions"] = "io.delta.sql.DeltaSparkSessionExtension"
     if lakes and HAS_ICEBERG:

@@ -115,6 +115,7 @@ def test_a_rerun_resumes_from_the_model(job, triangles, monkeypatch):
     assert resumed.equals(job("partition", source, ...).labels)
 
 
+@pytest.mark.slow
 def test_many_rounds_keep_their_plans_small_and_leave_nothing_behind(job, spark, monkeypatch):
     monkeypatch.setattr("spark_cmdi.stages.boundaries.SETTLED", -1)
     monkeypatch.setattr("spark_cmdi.stages.boundaries.MOST_ROUNDS", {"with moves": 3})
