@@ -10,6 +10,7 @@ from spark_cmdi import CMDI as Estimator
 from tests.runtime.jobs import CMDI, OPTIONS, dying_at_move, run
 from tests.runtime.s3 import KEY, SECRET
 
+pytestmark = pytest.mark.slow
 JOB = ("cluster", "s3a://lake/in", "s3a://lake/out/run", *OPTIONS)
 
 
@@ -21,7 +22,6 @@ def test_a_job_on_s3_gives_the_estimators_labels(bucket, points):
     assert bucket.contents("out/run/model/blocks/part-")
 
 
-@pytest.mark.slow
 def test_input_scratch_and_output_on_s3_survive_a_driver_killed_in_the_swap(bucket, undisturbed):
     job = (*JOB, *bucket.options)
     run(*dying_at_move(2), *job, expect=-signal.SIGKILL)
