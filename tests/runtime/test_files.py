@@ -34,6 +34,13 @@ def test_files_round_trip_under_any_name(spark, store, tmp_path):
     assert [entry.name for entry in files.children(store)] == ["copy"]
 
 
+def test_a_missing_folder_is_empty_and_a_file_lists_itself(spark, store):
+    files = Files(spark)
+    files.write(f"{store}/file", b"")
+    assert files.children(f"{store}/gone") == files.children(f"{store}/file/below") == []
+    assert [entry.name for entry in files.children(f"{store}/file")] == ["file"]
+
+
 def test_an_exclusive_write_keeps_the_first(spark, store):
     files = Files(spark)
     files.write(f"{store}/claim", b"first", exclusive=True)

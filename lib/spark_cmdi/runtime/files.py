@@ -49,6 +49,19 @@ def _local_entry(path: str) -> Entry:
     return Entry(f"file:{path}", status.st_size, status.st_mtime_ns // 10**6, os.path.isdir(path))
 
 
+def _local_children(path: str) -> Iterator[Entry]:
+    """A file that goes after it was listed is left out, as Hadoop leaves it out."""
+    try:
+        paths = [os.path.join(path, name) for name in os.listdir(path)]
+    except FileNotFoundError:
+        return
+    except NotADirectoryError:
+        paths = [path]
+    for child in paths:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            yield _local_entry(child)
+
+
 def _hadoop_entry(status: Any) -> Entry:
     return Entry(status.getPath().toString(), status.getLen(), status.getModificationTime(), status.isDirectory())
 
@@ -114,19 +127,19 @@ class Files:
         return system.isDirectory(location)
 
     def children(self, path: str) -> list[Entry]:
-        """What a folder holds, by name; a file lists itself, and a missing path nothing."""
-        if not self.exists(path):
-            return []
+        """What a folder holds, by name; a file lists itself, and a missing path nothing.
+
+        A path may go at any moment: another process may delete it, and an object store may drop an empty folder late.
+        """
         if local := self.local(path):
-            paths = [os.path.join(local, name) for name in os.listdir(local)] if os.path.isdir(local) else [local]
-            entries = []
-            for child in paths:
-                # Another process may delete a file after it was listed. Hadoop leaves such a file out too.
-                with suppress(FileNotFoundError):
-                    entries.append(_local_entry(child))
-            return sorted(entries)
+            return sorted(_local_children(local))
         system, location = self._open(path)
-        return sorted(map(_hadoop_entry, system.listStatus(location)))
+        try:
+            return sorted(map(_hadoop_entry, system.listStatus(location)))
+        except Py4JJavaError as error:
+            if error.java_exception.getClass().getName() != "java.io.FileNotFoundException":
+                raise
+            return []
 
     def walk(self, path: str) -> Iterator[Entry]:
         """Every file at or below `path`, by name."""
